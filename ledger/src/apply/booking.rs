@@ -1,16 +1,16 @@
-//! The rules of `apply` for taking devices: no overlap (G1), whole bookings (G2) and kept promises (G4).
+//! Books devices for an allocation, or extends its booking. Each guarantee is checked in turn.
 
 use std::sync::Arc;
 
-use super::completeness::checked_allocation;
+use super::completeness::{check_fits_fleet, checked_allocation};
 use super::exclusivity::check_free;
-use crate::base::{START_TOLERANCE, Span, Window};
+use super::promises::promise_after_booking;
+use crate::base::{Span, Window};
 use crate::error::ApplyError;
 use crate::model::allocation::{Allocation, AllocationRecord, Phase, Promise};
-use crate::model::completeness::check_on_fleet;
+use crate::model::change::Action;
 use crate::model::placement::Placement;
-use crate::model::request::{Kind, Start, Submission};
-use crate::state::{Ledger, Readiness};
+use crate::state::Ledger;
 
 pub(super) fn book(
     ledger: &Ledger,
@@ -18,50 +18,30 @@ pub(super) fn book(
     placement: &Arc<Placement>,
 ) -> Result<Allocation, ApplyError> {
     let (id, window, now) = (record.id, placement.window, ledger.header.time);
-    let as_asked = match record.request().start {
-        Start::Earliest => window.start >= now,
-        Start::NotBefore(time) => window.start >= time.max(now),
-        Start::At(time) => window.start == time && now <= time + START_TOLERANCE,
-    };
-    match record.promise {
-        Some(Promise::Fixed(fixed)) if fixed != window => return Err(ApplyError::FixedWindowMoved { id, fixed }),
-        Some(Promise::Fixed(_)) => {}
-        _ if !as_asked => return Err(ApplyError::WrongStart { id, start: window.start }),
-        Some(Promise::StartBy(promised)) if window.start > promised => {
-            return Err(ApplyError::BrokenPromise { id, promised });
-        }
-        Some(Promise::StartBy(_)) => {}
-        None if !matches!(ledger.readiness(&record, None), Readiness::Met(time) if time <= window.start) => {
-            return Err(ApplyError::UnmetDependency(id));
-        }
-        None if record.request().options.preemptible => {}
-        None => record.promise = Some(Promise::first(&record.submission, window)),
-    }
-    if let Some(last) = record.moves.last_mut().filter(|last| last.to.is_none() && last.at == now) {
-        last.to = Some(window.start);
+    record.promise = promise_after_booking(ledger, &record, window)?;
+    // If the booking was taken back a moment ago, this is where it moved to.
+    if let Some(last_move) = record.moves.last_mut().filter(|last| last.to.is_none() && last.at == now) {
+        last_move.to = Some(window.start);
     }
     record.phase = Phase::Booked(placement.clone());
     let booked = checked_allocation(record)?;
-    let (scope, resources) = (ledger.scope(booked.request().options.within)?, &booked.request().resources);
-    for share in placement.shares.iter().filter(|_| booked.submission.kind != Kind::Maintenance) {
-        scope.fleet().check_fit(share, resources)?;
-    }
-    if let Some(nested) = &resources.nested {
-        check_on_fleet(placement, nested, scope.fleet()).map_err(|cause| ApplyError::InvalidPlacement { id, cause })?;
-    }
+    let scope = ledger.scope(booked.request().options.within)?;
+    check_fits_fleet(scope.fleet(), &booked, placement)?;
     check_free(&scope, id, placement, window, now)?;
     Ok(booked)
 }
 
-/// Gives it a longer limit on the same devices.
-/// `length` is that of the new window, without a job's margin.
+/// Gives an allocation a longer time `limit` on the same devices.
+///
+/// `length` is the length of the new window, without a job's handover margin.
 pub(super) fn extend(
     ledger: &Ledger,
     mut record: AllocationRecord,
     length: Span,
     limit: Span,
 ) -> Result<Allocation, ApplyError> {
-    let (id, scope) = (record.id, ledger.scope(record.request().options.within)?);
+    let (id, now) = (record.id, ledger.header.time);
+    let scope = ledger.scope(record.request().options.within)?;
     let is_job = record.submission.kind.is_job();
     let placement = match &mut record.phase {
         Phase::Booked(placement) => placement,
@@ -69,14 +49,33 @@ pub(super) fn extend(
         _ => return Err(ApplyError::IllegalTransition { id, state: record.state(), action: "be extended" }),
     };
     let window = Window::starting(placement.window.start, if is_job { length + placement.margin } else { length });
-    if window.end <= placement.window.end || placement.work_end() <= ledger.header.time {
+    if window.end <= placement.window.end || placement.work_end() <= now {
         return Err(ApplyError::NotLonger(id));
     }
-    check_free(&scope, id, placement, Window { start: placement.window.end, end: window.end }, ledger.header.time)?;
+    let added = Window { start: placement.window.end, end: window.end };
+    check_free(&scope, id, placement, added, now)?;
     Arc::make_mut(placement).window = window;
-    Arc::make_mut(&mut Arc::<Submission>::make_mut(&mut record.submission).request).limit = limit;
+    let submission = Arc::make_mut(&mut record.submission);
+    Arc::make_mut(&mut submission.request).limit = limit;
     if let Some(Promise::Fixed(fixed)) = &mut record.promise {
         *fixed = window;
     }
     checked_allocation(record)
+}
+
+/// The placement of `next`, and the part of its window that `action` has just added.
+///
+/// `None` if the action takes no time from the cluster, which a job inside a reservation never does.
+pub(super) fn newly_booked_time<'a>(
+    current: &Allocation,
+    next: &'a Allocation,
+    action: &Action,
+) -> Option<(&'a Placement, Window)> {
+    let takes_devices = matches!(action, Action::Book(_) | Action::Extend { .. } | Action::ExtendForClockStep(_));
+    if !takes_devices || next.request().options.within.is_some() {
+        return None;
+    }
+    let placement = next.placement()?;
+    let start = current.placement().map_or(placement.window.start, |shorter| shorter.window.end);
+    Some((placement, Window { start, end: placement.window.end }))
 }

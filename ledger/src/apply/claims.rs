@@ -1,9 +1,9 @@
-//! The rules of `apply` for pools and exclusive groups (G1).
+//! G1 for pools and groups: refuses a claim that exceeds a pool, or that overlaps a group which is held whole.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use crate::base::{Time, Window};
+use crate::base::{Span, Time, Window};
 use crate::calendar::ClaimHold;
 use crate::error::ApplyError;
 use crate::model::fleet::{Graph, GraphRole, GraphVertex, Node};
@@ -18,19 +18,28 @@ pub(super) fn check_claims_free(scope: &Scope, claims: &Claims, window: Window, 
     }
 }
 
+/// Checks that the claims conflict with none that is still in use.
+pub(super) fn check_claims_released(scope: &Scope, claims: &Claims) -> Result<(), ApplyError> {
+    // A started hold blocks all earlier time too, and a mere booking does not. So only started ones reach this window.
+    let first_instant = Window::starting(Time::MIN, Span::from_millis(1));
+    check_claims_free(scope, claims, first_instant, Time::MIN)
+}
+
 fn check_pools_exist(graph: &Graph, claims: &Claims) -> Result<(), ApplyError> {
-    let is_there = |claim: &Claim| {
+    let exists = |claim: &Claim| {
         graph.at(claim.path.as_str()).is_some_and(|GraphVertex { vertex, role, .. }| {
             *role == GraphRole::Pool && vertex.kind == claim.kind && claim.amount <= vertex.size
         })
     };
-    match claims.pools.iter().find(|claim| !is_there(claim)) {
+    match claims.pools.iter().find(|claim| !exists(claim)) {
         Some(claim) => Err(ApplyError::UnknownPool { path: claim.path.clone(), amount: claim.amount }),
         None => Ok(()),
     }
 }
 
-/// Stored windows are compared as booked: one that is still in use past its end is no fault of the next.
+/// Checks the claims of a stored allocation as it is loaded.
+///
+/// Windows are compared as they were booked, because an allocation that overran its window is no fault of the next one.
 pub(super) fn check_stored_claims(ledger: &Ledger, claims: &Claims, window: Window) -> Result<(), ApplyError> {
     check_pools_exist(ledger.fleet().graph(), claims)?;
     for claim in &claims.pools {
@@ -41,17 +50,18 @@ pub(super) fn check_stored_claims(ledger: &Ledger, claims: &Claims, window: Wind
             let present = others.clone().filter(|other| other.hold.window.contains(time));
             present.fold(claim.amount, |sum, other| sum.saturating_add(other.amount))
         };
-        let is_rival = |other: &&ClaimHold| {
+        let conflicts = |other: &&ClaimHold| {
             claim.exclusive || other.exclusive || taken_at(other.hold.window.start.max(window.start)) > size
         };
-        if let Some(other) = others.clone().find(is_rival) {
+        if let Some(other) = others.clone().find(conflicts) {
             return Err(ApplyError::AlreadyClaimed { path: claim.path.clone(), holder: other.hold.holder });
         }
     }
     Ok(())
 }
 
-/// A pool that is claimed stays, and does not shrink. While a group is claimed, no node may change groups.
+/// A pool that is claimed must stay in the graph, and must not shrink. While a group is claimed, no node may change
+/// groups.
 pub(super) fn check_graph_change(ledger: &Ledger, graph: &Graph) -> Result<(), ApplyError> {
     let old = ledger.fleet().graph();
     let holders: BTreeSet<_> = ledger.calendar().all_claims().map(|claimed| claimed.hold.holder).collect();
@@ -64,8 +74,9 @@ pub(super) fn check_graph_change(ledger: &Ledger, graph: &Graph) -> Result<(), A
             _ => false,
         };
         let regroups = |node: &Arc<Node>| old.group_of(&node.spec) != graph.group_of(&node.spec);
-        let group = claims.groups.first().filter(|_| ledger.fleet().nodes().any(regroups));
-        if let Some(claim) = claims.pools.iter().find(|claim| !is_kept(claim)).or(group) {
+        let regrouped = claims.groups.first().filter(|_| ledger.fleet().nodes().any(regroups));
+        let shrunk = claims.pools.iter().find(|claim| !is_kept(claim));
+        if let Some(claim) = shrunk.or(regrouped) {
             return Err(ApplyError::StillClaimed { path: claim.path.clone(), holder });
         }
     }

@@ -1,7 +1,7 @@
-//! G1: refuses a double booking.
+//! G1: refuses a double booking of a GPU, a core or memory. `claims` does the same for pools and groups.
 
-use super::claims::check_claims_free;
-use crate::base::{AllocationId, Span, Time, Window};
+use super::claims::{check_claims_free, check_claims_released};
+use crate::base::{AllocationId, Time, Window};
 use crate::calendar::{DeviceHold, Devices};
 use crate::error::ApplyError;
 use crate::model::allocation::Allocation;
@@ -11,6 +11,7 @@ use crate::model::request::Kind;
 use crate::planted::{Fault, is_planted};
 use crate::state::{Ledger, Scope};
 
+/// Checks that nobody else holds any part of `placement` in the window `during`.
 pub(super) fn check_free(
     scope: &Scope,
     id: AllocationId,
@@ -18,7 +19,7 @@ pub(super) fn check_free(
     during: Window,
     now: Time,
 ) -> Result<(), ApplyError> {
-    if scope.reservation().is_some_and(|outer| during.start < outer.window.start || during.end > outer.window.end) {
+    if scope.reservation().is_some_and(|reservation| !reservation.window.covers(during)) {
         return Err(ApplyError::OutsideReservation(id));
     }
     for share in &placement.shares {
@@ -32,11 +33,14 @@ pub(super) fn check_free(
 impl Ledger {
     /// Checks that a booking's devices are in service, and that their nodes have confirmed every earlier release.
     pub fn check_handed_over(&self, allocation: &Allocation) -> Result<(), ApplyError> {
-        let Some(placement) = allocation.placement().filter(|_| allocation.submission.kind != Kind::Maintenance) else {
+        let Some(placement) = allocation.placement() else { return Ok(()) };
+        if allocation.submission.kind == Kind::Maintenance {
             return Ok(());
-        };
+        }
         let within = allocation.request().options.within;
-        if let Some(reservation) = within.filter(|&id| self.allocation(id).is_none_or(|it| it.run().is_none())) {
+        if let Some(reservation) = within
+            && !self.has_started(reservation)
+        {
             return Err(ApplyError::NoOpenReservation(reservation));
         }
         let scope = self.scope(within)?;
@@ -47,12 +51,25 @@ impl Ledger {
             let in_use = timeline.started().map(|hold| hold.devices.memory_mib).sum();
             check_memory(node, &devices, node.spec.bookable_memory_mib().saturating_sub(in_use))?;
         }
-        // Only what is in use reaches back to the first instant.
-        let in_use = Window::starting(Time::MIN, Span::from_millis(1));
-        check_claims_free(&scope, &placement.claims, in_use, Time::MIN)
+        check_claims_released(&scope, &placement.claims)
+    }
+
+    /// Checks that a job could keep its devices until `end` without preempting another.
+    pub fn check_free_until(&self, placement: &Placement, end: Time) -> Result<(), ApplyError> {
+        let (added, now) = (Window { start: placement.window.end, end }, self.header.time);
+        let spare_all = &|_| true;
+        for share in &placement.shares {
+            let (node, devices, timeline) = self.locate(share)?;
+            for hold in timeline.holds_during_sparing(added, now, spare_all) {
+                check_no_overlap(node, &devices, hold)?;
+            }
+            check_memory(node, &devices, timeline.free_during_sparing(added, now, spare_all).memory_mib)?;
+        }
+        check_claims_free(&Scope::Cluster(self), &placement.claims, added, now)
     }
 }
 
+/// Checks that `devices` and `hold` have no GPU and no core in common.
 pub(super) fn check_no_overlap(node: &Node, devices: &Devices, hold: &DeviceHold) -> Result<(), ApplyError> {
     let (name, holder) = (&node.spec.name, hold.holder);
     if let Some(slot) = devices.gpus.first_common(&hold.devices.gpus).filter(|_| !is_planted(Fault::NoOverlapCheck)) {

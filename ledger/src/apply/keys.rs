@@ -1,29 +1,30 @@
-//! Records and prunes request keys.
+//! G3: a write takes effect at most once for each request key.
 
-use super::transaction::{Transaction, Undo};
+use super::undo_log::UndoLog;
 use crate::base::{Time, UserName};
-use crate::model::keys::{KeyDigest, RefusedKey};
+use crate::error::ApplyError;
+use crate::model::keys::{IdempotencyRecord, KeyDigest, RefusedKey};
 
-impl Transaction<'_> {
-    pub(super) fn record_refused_key(&mut self, user: &UserName, digest: KeyDigest, keep: u32) {
-        let own = self.ledger.refused_keys.by_user.get(user);
-        let excess = own.map_or(0, |own| (own.len() + 1).saturating_sub(keep as usize));
-        for (_, oldest) in Vec::from_iter(own.into_iter().flatten().copied().take(excess)) {
-            self.put_refused_key(oldest, None);
-        }
-        self.put_refused_key(digest, Some(RefusedKey { user: user.clone(), at: self.ledger.header.time }));
+pub(super) fn record_key(log: &mut UndoLog, record: &IdempotencyRecord) -> Result<(), ApplyError> {
+    if log.ledger.idempotency_record(record.key).is_some() {
+        return Err(ApplyError::KeyAlreadyUsed);
     }
+    log.push_idempotency_record(record.clone());
+    Ok(())
+}
 
-    pub(super) fn prune_refused_keys(&mut self, before: Time) {
-        let users = self.ledger.refused_keys.by_user.values();
-        let old = users.flat_map(|own| own.iter().copied().take_while(|(at, _)| *at < before));
-        for (_, digest) in Vec::from_iter(old) {
-            self.put_refused_key(digest, None);
-        }
+/// Records a refusal, and drops the user's oldest ones so that at most `keep` remain.
+pub(super) fn record_refused_key(log: &mut UndoLog, user: &UserName, digest: KeyDigest, keep: u32) {
+    for oldest in log.ledger.refused_keys.to_evict(user, keep as usize) {
+        log.put_refused_key(oldest, None);
     }
+    log.put_refused_key(digest, Some(RefusedKey { user: user.clone(), at: log.ledger.header.time }));
+}
 
-    fn put_refused_key(&mut self, digest: KeyDigest, new: Option<RefusedKey>) {
-        let old = self.ledger.put_refused_key(digest, new);
-        self.undo.push(Undo::RefusedKey(digest, old));
+/// Drops the keys, both used and refused, that were recorded before a time.
+pub(super) fn prune_keys(log: &mut UndoLog, before: Time) {
+    for digest in log.ledger.refused_keys.older_than(before) {
+        log.put_refused_key(digest, None);
     }
+    log.remove_idempotency_records(before);
 }

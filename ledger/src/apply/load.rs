@@ -14,7 +14,8 @@ use crate::model::keys::{IdempotencyRecord, KeyDigest, RefusedKey};
 use crate::model::policy::{Charge, Payer};
 use crate::state::{Ledger, held_claims_on_cluster, holdings_on_cluster};
 
-/// A ledger as it is stored, but for its allocations and receipts, which are too many to read at once.
+/// The stored parts of a ledger, except its allocations and request keys. Those are too many to read at once, and are
+/// restored one by one.
 #[derive(Default)]
 pub struct StoredLedger {
     pub header: LedgerHeader,
@@ -26,9 +27,9 @@ pub struct StoredLedger {
 
 impl Ledger {
     pub fn restore(
-        StoredLedger { header, graph, nodes, dependency_results: fates, charges }: StoredLedger,
+        StoredLedger { header, graph, nodes, dependency_results, charges }: StoredLedger,
     ) -> Result<Self, ApplyError> {
-        let mut ledger = Self { header, dependency_results: fates, charges, ..Self::default() };
+        let mut ledger = Self { header, dependency_results, charges, ..Self::default() };
         ledger.put_graph(Arc::new(graph));
         for node in nodes {
             let name = node.spec.name.clone();
@@ -38,12 +39,12 @@ impl Ledger {
         Ok(ledger)
     }
 
-    /// Checks again that no device is held twice.
+    /// Adds a stored allocation, and checks again that no device is held twice.
     pub fn restore_allocation(&mut self, mut allocation: Allocation) -> Result<(), ApplyError> {
         for (share, window, _) in holdings_on_cluster(&allocation).flatten() {
             let (node, devices, timeline) = self.locate(share)?;
-            let mut rivals = timeline.holds().iter().filter(|hold| !hold.fence && hold.window.overlaps(window));
-            rivals.try_for_each(|hold| check_no_overlap(node, &devices, hold))?;
+            let mut overlapping = timeline.holds().iter().filter(|hold| !hold.fence && hold.window.overlaps(window));
+            overlapping.try_for_each(|hold| check_no_overlap(node, &devices, hold))?;
         }
         if let Some((claims, window, _)) = held_claims_on_cluster(&allocation) {
             check_stored_claims(self, claims, window)?;
@@ -53,12 +54,12 @@ impl Ledger {
         Ok(())
     }
 
-    /// The oldest must come first.
-    pub fn restore_idempotency_record(&mut self, at: Time, receipt: IdempotencyRecord) {
-        self.idempotency_records.push_newest(at, receipt);
+    /// Records must be restored oldest first.
+    pub fn restore_idempotency_record(&mut self, at: Time, record: IdempotencyRecord) {
+        self.idempotency_records.push_newest(at, record);
     }
 
     pub fn restore_refused_key(&mut self, digest: KeyDigest, refused: RefusedKey) {
-        self.put_refused_key(digest, Some(refused));
+        self.refused_keys.put(digest, Some(refused));
     }
 }

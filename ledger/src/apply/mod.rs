@@ -5,11 +5,13 @@
 //!
 //! Every replica must reach the same result, so these rules read nothing but the ledger and the change.
 
+mod applied;
 mod arrays;
 mod booking;
+mod charges;
 mod claims;
 mod completeness;
-mod consequences;
+mod dependency_results;
 mod exclusivity;
 mod keys;
 mod load;
@@ -20,7 +22,9 @@ mod recovery;
 mod reservations;
 mod transaction;
 mod transitions;
+mod undo_log;
 
+pub use applied::{AllocationDiff, Applied};
 pub use load::StoredLedger;
 pub use preemption::Victims;
-pub use transaction::{AllocationDiff, Applied, Transaction};
+pub use transaction::Transaction;

@@ -1,4 +1,4 @@
-//! What may happen to a node while it is held.
+//! Refuses changes to a node that would remove something that is still held.
 
 use crate::base::NodeName;
 use crate::error::ApplyError;
@@ -6,7 +6,7 @@ use crate::model::completeness::FitError;
 use crate::model::fleet::NodeSpec;
 use crate::state::Ledger;
 
-/// A held GPU stays listed. Were it dropped, another node could claim it and book it again.
+/// A held GPU must stay in its node's description. If it were dropped, another node could list it and book it again.
 pub(super) fn check_node_change(ledger: &Ledger, spec: &NodeSpec) -> Result<(), ApplyError> {
     spec.check_structure().map_err(|cause| ApplyError::InvalidNode { node: spec.name.clone(), cause })?;
     let (Some(known), Some(timeline)) =

@@ -1,7 +1,7 @@
-//! How a running reservation outlasts a fault: it swaps a GPU for another, or one of its nodes starts afresh.
+//! Repairs a running reservation: swaps a faulty GPU for another, or starts a new attempt on one node.
 //!
-//! A node's attempt has a fixed set of GPUs, and runs nothing once it is released. So a reservation numbers its attempts
-//! on each node apart, and a *renewal* replaces one of them.
+//! An attempt on a node has a fixed set of GPUs, and runs nothing once it is released. A reservation therefore numbers
+//! its attempts separately on each node, and a *renewal* replaces the attempt on one of them.
 
 use std::sync::Arc;
 
@@ -17,7 +17,7 @@ use crate::model::request::Kind;
 use crate::model::run::{GpuSwap, Renewal, Run};
 use crate::state::Ledger;
 
-/// For each node. The earlier ones only say where the output of past steps lies.
+/// How many renewals are kept for each node. Old ones only say where the output of past steps is.
 const MAX_RENEWALS: usize = 8;
 
 /// The run of a reservation that has no step on `node`, and the position of its share there.
@@ -45,32 +45,37 @@ pub(super) fn renew(mut record: AllocationRecord, renewal: &Renewal) -> Result<A
     }
     let (run, _) = idle_reservation_run(&mut record, &renewal.node)?;
     run.renewals.retain(|earlier| earlier.node != renewal.node || earlier.after_step < renewal.after_step);
-    let on_node = Vec::from_iter((0..run.renewals.len()).filter(|&at| run.renewals[at].node == renewal.node));
-    if on_node.len() >= MAX_RENEWALS {
-        run.renewals.remove(on_node[0]);
+    let positions_on_node = Vec::from_iter((0..run.renewals.len()).filter(|&at| run.renewals[at].node == renewal.node));
+    if positions_on_node.len() >= MAX_RENEWALS {
+        run.renewals.remove(positions_on_node[0]);
     }
     run.renewals.push(renewal.clone());
     checked_allocation(record)
 }
 
-/// The new GPU is of the same type, and nobody has it now or during the window. No job inside has the old one.
+/// Swaps one GPU of a running reservation. The new GPU must be of the same type, and free both now and for the whole
+/// window. No job inside the reservation may hold the old one.
 pub(super) fn swap_gpu(
     ledger: &Ledger,
     mut record: AllocationRecord,
-    (name, old, new): (&NodeName, &GpuUuid, &GpuUuid),
+    name: &NodeName,
+    old: &GpuUuid,
+    new: &GpuUuid,
 ) -> Result<Allocation, ApplyError> {
     let (id, now, submission) = (record.id, ledger.header.time, record.submission.clone());
     let has_old = |share: &Share| share.node == *name && share.gpus.iter().any(|gpu| gpu.uuid == *old);
     if let Some(job) = ledger.jobs_inside(id).find(|job| job.held_shares().any(has_old)) {
         return Err(ApplyError::ReservationInUse { id, job: job.id });
     }
-    let (run, at) = idle_reservation_run(&mut record, name)?;
-    let (window, share) = (run.placement.window, &mut Arc::make_mut(&mut run.placement).shares[at]);
+    let (run, position) = idle_reservation_run(&mut record, name)?;
+    let window = run.placement.window;
+    let share = &mut Arc::make_mut(&mut run.placement).shares[position];
     let (node, _, timeline) = ledger.locate(share)?;
     let unknown = |gpu: &GpuUuid| FitError::UnknownGpu { node: name.clone(), gpu: gpu.clone() };
     let held = share.gpus.iter_mut().find(|gpu| gpu.uuid == *old).ok_or_else(|| unknown(old))?;
-    let like = (0..).zip(&node.spec.gpus).find(|(_, gpu)| gpu.uuid == *new && gpu.kind == held.kind && new != old);
-    let (slot, gpu) = like.ok_or_else(|| unknown(new))?;
+    let replacement =
+        (0..).zip(&node.spec.gpus).find(|(_, gpu)| gpu.uuid == *new && gpu.kind == held.kind && new != old);
+    let (slot, gpu) = replacement.ok_or_else(|| unknown(new))?;
     *held = HeldGpu { uuid: gpu.uuid.clone(), kind: gpu.kind.clone(), index: gpu.index };
 
     let resources = &submission.request.resources;

@@ -1,7 +1,7 @@
-//! G2, worked out afresh from the fields of a request.
+//! Audits G2: each placement has all that its request asked for.
 //!
-//! It calls no method of a request, so that a fault in the constructor's arithmetic is not repeated here. It looks for
-//! what is missing, and lets pass a booking that has more than it needs.
+//! It works from the fields of a request and calls none of its methods, so that it does not repeat a bug in the
+//! arithmetic of `model::completeness`. It looks only for what is missing, and accepts a booking that has too much.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -65,7 +65,7 @@ pub(super) fn check_complete(allocation: &AllocationRecord, fleet: &Fleet) -> Fi
         finding.map_err(|cause| Shortfall::OnNode { node: share.node.clone(), cause: cause.into() })?;
     }
     match &request.resources.nested {
-        // The graph in the past is not kept.
+        // Past versions of the graph are not kept, so pools are known only for live allocations.
         Some(nested) => check_nested(placement, nested, |kind| allocation.is_live() && fleet.graph().can_claim(kind)),
         None => check_totals(placement, &request.resources),
     }
@@ -110,7 +110,7 @@ fn check_totals(placement: &Placement, resources: &Resources) -> Finding {
 fn check_share(share: &Share, resources: &Resources) -> Finding {
     let (tasks, layout, or_zero) =
         (u64::from(share.tasks), &resources.layout, |it: Option<u32>| it.map_or(0, u64::from));
-    // Beside a count of tasks, or of GPUs that implies one, it is only a ceiling.
+    // `tasks_per_node` is only a maximum if the total number of tasks is given, or follows from the GPU counts.
     let implies_tasks = resources.gpus.as_ref().is_some_and(|gpus| gpus.total.is_some() && gpus.per_task.is_some());
     let is_exact =
         resources.tasks.is_none() && !implies_tasks && !matches!(layout.distribution, Distribution::Arbitrary(_));
@@ -131,7 +131,7 @@ fn check_share(share: &Share, resources: &Resources) -> Finding {
             let of_kind = share.gpus.iter().filter(|gpu| gpu.kind == *kind).count();
             at_least(&format!("GPUs of type {kind}"), count, of_kind as u64)?;
         }
-        // A whole node brings GPUs that need nothing.
+        // The extra GPUs that come with a whole node need no CPUs or memory of their own.
         gpus_in_use = if resources.exclusive { needed } else { held };
     }
     let for_tasks = u64::from(resources.cpus_per_task.unwrap_or(1)) * if layout.overcommit { 1 } else { tasks };
@@ -149,16 +149,16 @@ fn check_share(share: &Share, resources: &Resources) -> Finding {
 /// Adds up, by type, the leaves that are in a slot or asked for exclusively.
 fn add_leaves<'a>(branches: &'a [Branch], times: u64, is_held: bool, asked: &mut BTreeMap<&'a str, u64>) {
     for branch in branches {
-        let (kind, least) = match &branch.count {
+        let (kind, min) = match &branch.count {
             Count::Series { min, .. } => (branch.kind.as_str(), *min),
             Count::OneOf(runs) => (branch.kind.as_str(), runs.iter().map(|run| run.0).min().unwrap_or(0)),
         };
         let is_held = is_held || kind == kinds::SLOT || branch.exclusive == Some(true);
         if is_held && branch.with.is_empty() {
             let sum = asked.entry(kind).or_default();
-            *sum = sum.saturating_add(times.saturating_mul(least));
+            *sum = sum.saturating_add(times.saturating_mul(min));
         }
-        add_leaves(&branch.with, times.saturating_mul(least), is_held, asked);
+        add_leaves(&branch.with, times.saturating_mul(min), is_held, asked);
     }
 }
 

@@ -8,6 +8,7 @@ use crate::model::fleet::Fleet;
 use crate::model::placement::{Claim, Placement, Share};
 use crate::model::run::GpuSwap;
 
+/// One share of one allocation, for one window.
 pub(super) struct DeviceUse<'a> {
     pub id: AllocationId,
     pub share: &'a Share,
@@ -31,13 +32,14 @@ impl<'a> DeviceUse<'a> {
     }
 }
 
-/// A job's reservation may be older than the history, so only those that are there count.
+/// Checks that each job inside a reservation stays within it. A reservation may have been pruned from the history, and
+/// its jobs are then skipped.
 pub(super) fn check_jobs_in_reservations(uses: &[DeviceUse]) -> Vec<Violation> {
-    let (outer, inner) = uses.split_at(uses.partition_point(|using| using.within.is_none()));
-    let wanted: BTreeSet<_> = inner.iter().filter_map(|using| using.within).collect();
-    let outer = outer.iter().filter(|using| wanted.contains(&using.id));
-    let reservations: BTreeMap<_, _> = outer.map(|using| ((using.id, &using.share.node), using)).collect();
-    let strays = inner.iter().filter_map(|job| {
+    let (outer, inner) = uses.split_at(uses.partition_point(|usage| usage.within.is_none()));
+    let wanted: BTreeSet<_> = inner.iter().filter_map(|usage| usage.within).collect();
+    let outer = outer.iter().filter(|usage| wanted.contains(&usage.id));
+    let reservations: BTreeMap<_, _> = outer.map(|usage| ((usage.id, &usage.share.node), usage)).collect();
+    let violations = inner.iter().filter_map(|job| {
         let outer = reservations.get(&(job.within?, &job.share.node))?;
         let covers = |window: Window| window.start <= job.window.start && job.window.end <= window.end;
         let held = outer.gpus();
@@ -47,58 +49,64 @@ pub(super) fn check_jobs_in_reservations(uses: &[DeviceUse]) -> Vec<Violation> {
         let detail = format!("a job is outside its reservation on {}", job.share.node);
         (!is_inside).then(|| Violation { guarantee: "G1", allocations: vec![outer.id, job.id], detail })
     });
-    strays.collect()
+    violations.collect()
 }
 
 fn overlap_violation(device: String, holders: [AllocationId; 2], from: Time) -> Violation {
     Violation { guarantee: "G1", allocations: holders.into(), detail: format!("{device} is held twice from {from}") }
 }
 
-/// By UUID, whichever node names it.
+/// GPUs are compared by UUID, so an overlap is found even if two different nodes list the GPU.
 pub(super) fn gpu_overlaps(uses: &[DeviceUse]) -> Vec<Violation> {
-    let with_holder = |using| DeviceUse::gpus(using).into_iter().map(|(gpu, window)| (window, using.id, gpu));
-    let mut held = Vec::from_iter(uses.iter().flat_map(with_holder).filter(|(window, ..)| window.start < window.end));
+    let mut held = Vec::new();
+    for usage in uses {
+        let gpus = usage.gpus().into_iter().filter(|(_, window)| window.start < window.end);
+        held.extend(gpus.map(|(gpu, window)| (window, usage.id, gpu)));
+    }
     held.sort_by_key(|&(window, id, _)| (window, id));
-    let (mut breaches, mut longest) = (Vec::new(), BTreeMap::new());
+
+    let mut violations = Vec::new();
+    // For each GPU, the latest end so far, and whose it is.
+    let mut last_to_end = BTreeMap::new();
     for (window, id, gpu) in held {
-        let earlier = longest.insert(gpu, (window.end, id));
-        if let Some((end, holder)) = earlier.filter(|&(end, _)| end > window.start) {
-            breaches.push(overlap_violation(format!("GPU {gpu}"), [holder, id], window.start));
-            if end > window.end {
-                longest.insert(gpu, (end, holder));
-            }
+        let (end, holder) = last_to_end.entry(gpu).or_insert((window.start, id));
+        if *end > window.start {
+            violations.push(overlap_violation(format!("GPU {gpu}"), [*holder, id], window.start));
+        }
+        if *end <= window.end {
+            (*end, *holder) = (window.end, id);
         }
     }
-    breaches
+    violations
 }
 
 pub(super) fn node_overlaps(fleet: &Fleet, uses: &[DeviceUse]) -> Vec<Violation> {
-    let mut breaches = Vec::new();
+    let mut violations = Vec::new();
     let mut present: BTreeMap<&NodeName, Vec<&DeviceUse>> = BTreeMap::new();
-    for using in uses {
-        let name = &using.share.node;
+    for usage in uses {
+        let name = &usage.share.node;
         let present = present.entry(name).or_default();
-        present.retain(|earlier| earlier.window.end > using.window.start);
+        present.retain(|earlier| earlier.window.end > usage.window.start);
         for earlier in present.iter() {
-            if let Some(core) = earlier.share.cores.first_common(&using.share.cores) {
-                breaches.push(overlap_violation(
+            if let Some(core) = earlier.share.cores.first_common(&usage.share.cores) {
+                violations.push(overlap_violation(
                     format!("core {core} of {name}"),
-                    [earlier.id, using.id],
-                    using.window.start,
+                    [earlier.id, usage.id],
+                    usage.window.start,
                 ));
             }
         }
-        present.push(using);
+        present.push(usage);
         // The node's size in the past is not kept, so memory is checked only for what is still held.
-        let held = || present.iter().filter(|using| !using.released);
-        let total_mib: u64 = held().map(|using| using.share.memory_mib).sum();
+        let held = || present.iter().filter(|usage| !usage.released);
+        let total_mib: u64 = held().map(|usage| usage.share.memory_mib).sum();
         let size_mib = fleet.node(name.as_str()).map_or(0, |node| node.spec.bookable_memory_mib());
-        if !using.released && total_mib > size_mib {
-            let detail = format!("{name} has {size_mib} MiB, but {total_mib} are held from {}", using.window.start);
-            breaches.push(Violation { guarantee: "G1", allocations: held().map(|using| using.id).collect(), detail });
+        if !usage.released && total_mib > size_mib {
+            let detail = format!("{name} has {size_mib} MiB, but {total_mib} are held from {}", usage.window.start);
+            violations.push(Violation { guarantee: "G1", allocations: held().map(|usage| usage.id).collect(), detail });
         }
     }
-    breaches
+    violations
 }
 
 /// Like memory, pools are checked only for what is still held. Inside a reservation a pool is as large as its claim.
@@ -109,11 +117,9 @@ pub(super) fn pool_overlaps(
 ) -> Vec<Violation> {
     let mut by_pool: BTreeMap<_, Vec<(AllocationId, Window, &Claim)>> = BTreeMap::new();
     for &(id, placement) in placed {
-        placement
-            .claims
-            .pools
-            .iter()
-            .for_each(|claim| by_pool.entry(&claim.path).or_default().push((id, placement.window, claim)));
+        for claim in &placement.claims.pools {
+            by_pool.entry(&claim.path).or_default().push((id, placement.window, claim));
+        }
     }
     let overbooked = |(path, claims): (&VertexPath, Vec<(AllocationId, Window, &Claim)>)| {
         let size = match reservation {
@@ -133,7 +139,7 @@ pub(super) fn pool_overlaps(
 }
 
 pub(super) fn group_overlaps(fleet: &Fleet, placed: &[(AllocationId, &Placement)]) -> Vec<Violation> {
-    let mut breaches = Vec::new();
+    let mut violations = Vec::new();
     for &(id, placement) in placed {
         for Claim { path: group, .. } in &placement.claims.groups {
             let is_inside = |other: &Placement| {
@@ -141,14 +147,14 @@ pub(super) fn group_overlaps(fleet: &Fleet, placed: &[(AllocationId, &Placement)
                 let claimed = other.claims.pools.iter().chain(&other.claims.groups).map(|claim| claim.path.clone());
                 nodes.map(|node| fleet.graph().group_of(&node.spec)).chain(claimed).any(|path| group.contains(&path))
             };
-            let beside =
+            let at_same_time =
                 placed.iter().filter(|(other, theirs)| *other != id && theirs.window.overlaps(placement.window));
-            breaches.extend(beside.filter(|(_, theirs)| is_inside(theirs)).map(|&(other, _)| Violation {
+            violations.extend(at_same_time.filter(|(_, theirs)| is_inside(theirs)).map(|&(other, _)| Violation {
                 guarantee: "G1",
                 allocations: vec![id, other],
                 detail: format!("{group} is held whole, and in part by another"),
             }));
         }
     }
-    breaches
+    violations
 }

@@ -14,7 +14,7 @@ pub struct Violation {
 pub struct AuditReport {
     pub allocations: u64,
     pub gpu_windows: u64,
-    /// Promises set aside for a recorded cause.
+    /// How many promises were waived for a recorded cause.
     pub exceptions: u64,
     pub violations: Vec<Violation>,
 }

@@ -13,9 +13,13 @@ use crate::model::allocation::AllocationRecord;
 use crate::model::fleet::Fleet;
 use crate::model::request::Kind;
 
+/// Checks the allocations against G1, G2 and G4.
 pub fn audit<'a>(fleet: &Fleet, allocations: impl IntoIterator<Item = &'a AllocationRecord>) -> AuditReport {
     let mut report = AuditReport::default();
-    let (mut booked, mut used, mut placed) = (Vec::new(), Vec::new(), BTreeMap::<_, Vec<_>>::new());
+    // Each share as it is booked, and each as it was really used.
+    let (mut booked, mut used) = (Vec::new(), Vec::new());
+    // The live placements, by the reservation that they are inside.
+    let mut placed = BTreeMap::<_, Vec<_>>::new();
     for allocation in allocations {
         report.allocations += 1;
         report.exceptions += allocation.exceptions.len() as u64;
@@ -23,9 +27,9 @@ pub fn audit<'a>(fleet: &Fleet, allocations: impl IntoIterator<Item = &'a Alloca
         let Some(placement) = allocation.placement() else { continue };
         let within = allocation.request().options.within;
         placed.entry(within).or_default().extend(allocation.is_live().then_some((allocation.id, &**placement)));
-        for (at, share) in placement.shares.iter().enumerate() {
+        for (position, share) in placement.shares.iter().enumerate() {
             report.gpu_windows += share.gpus.len() as u64;
-            let released = allocation.run().and_then(|run| run.released.get(at).copied().flatten());
+            let released = allocation.run().and_then(|run| run.released.get(position).copied().flatten());
             let during = |window, swaps| DeviceUse {
                 id: allocation.id,
                 share,
@@ -37,17 +41,17 @@ pub fn audit<'a>(fleet: &Fleet, allocations: impl IntoIterator<Item = &'a Alloca
             if released.is_none() {
                 booked.push(during(placement.window, &[]));
             }
-            // Maintenance starts on time, even beside a job that is slow to die.
+            // Maintenance starts on time even while a job is still stopping, so it is left out of the real use.
             if let Some(run) = allocation.run().filter(|_| allocation.submission.kind != Kind::Maintenance) {
                 let (start, end) = (run.recovered.unwrap_or(run.started), released.unwrap_or(Time::MAX));
                 used.push(during(Window { start, end }, &run.swaps));
             }
         }
     }
-    // Booked windows must be apart, and so must the times that devices were really held.
+    // Booked windows must not overlap, and neither must the times during which devices were really held.
     for mut uses in [booked, used] {
-        uses.sort_by_key(|using| (using.within, using.window, using.id));
-        uses.retain(|using| using.window.start < using.window.end);
+        uses.sort_by_key(|usage| (usage.within, usage.window, usage.id));
+        uses.retain(|usage| usage.window.start < usage.window.end);
         for uses in uses.chunk_by(|one, other| one.within == other.within) {
             report.violations.extend(gpu_overlaps(uses).into_iter().chain(node_overlaps(fleet, uses)));
         }

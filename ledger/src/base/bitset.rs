@@ -9,10 +9,11 @@ use smallvec::SmallVec;
 pub struct BitSet(SmallVec<[u64; 2]>);
 
 impl BitSet {
-    /// Decoding refuses an index from here on, since it would cost memory. A release may raise this, and never lower it.
+    /// Decoding refuses an index of this size or more, since it would cost memory. A release may raise this, but never
+    /// lower it.
     pub const CAPACITY: u32 = 4096;
 
-    /// `0..count`
+    /// The set of all indices in `0..count`.
     pub fn first_n(count: u32) -> Self {
         let mut words: SmallVec<_> = std::iter::repeat_n(u64::MAX, count as usize / 64).collect();
         if !count.is_multiple_of(64) {
@@ -21,7 +22,7 @@ impl BitSet {
         Self(words)
     }
 
-    /// The set grows to reach `index`, so bound an index that comes from outside.
+    /// The set grows to reach `index`, so the caller must bound an index that comes from outside.
     pub fn insert(&mut self, index: u32) {
         let word = index as usize / 64;
         if word >= self.0.len() {

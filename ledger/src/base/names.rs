@@ -1,4 +1,6 @@
-//! Identifiers. Each is its own type. Their spelling holds for ever, and their lengths are limits for admission.
+//! Identifiers, each with a type of its own.
+//!
+//! The characters that a name may have are fixed for all releases. Its length is only limited at admission.
 
 use std::borrow::Borrow;
 use std::convert::identity as as_written;
@@ -17,20 +19,22 @@ impl fmt::Display for AllocationId {
     }
 }
 
-/// One life of a cluster, from its `init`. A later life has a greater epoch; the default is "not founded yet".
+/// One incarnation of a cluster, which `init` or `restore` begins. A later one has a greater epoch. The default means
+/// that the cluster has not been initialised.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Epoch(pub u64);
 
 impl Epoch {
     const ENTROPY_BITS: u32 = 10;
 
-    /// Time orders the epochs of a cluster that is restored twice, and the entropy parts those of one instant.
+    /// The epoch that follows this one. The time orders the epochs of a cluster that is restored twice from one backup,
+    /// and `entropy` separates two that begin in the same millisecond.
     pub fn next(self, now: Time, entropy: u16) -> Self {
         let milliseconds = now.millis().unsigned_abs().max((self.0 >> Self::ENTROPY_BITS) + 1);
         Self(milliseconds << Self::ENTROPY_BITS | u64::from(entropy) & ((1 << Self::ENTROPY_BITS) - 1))
     }
 
-    /// Nothing in the backup that it began from is later.
+    /// When the epoch began. Nothing in the backup that it began from is later.
     pub fn began(self) -> Time {
         Time::from_millis((self.0 >> Self::ENTROPY_BITS) as i64)
     }
@@ -62,9 +66,9 @@ impl NameRules {
     }
 }
 
-/// Parsing one checks its length too.
+/// A validated name. Parsing one also checks its length.
 pub trait Name: FromStr<Err = InvalidName> {
-    /// Of any length, since another release may have admitted it.
+    /// Parses a stored name. It may be of any length, since another release may have admitted it.
     fn from_stored(text: &str) -> Result<Self, InvalidName>;
 
     fn check_length(&self) -> Result<(), InvalidName>;
@@ -87,7 +91,7 @@ pub(crate) fn check_lengths<'a, N: Name + 'a>(
 
 const WORD: &str = "letters, digits, '.', '_' or '-', not starting with '.' or '-'";
 
-// Words end up in file names and command lines, hence the rule for the first character.
+// Words end up in file names and command lines, so they must not start with a dot or a dash.
 fn is_word_with(text: &str, extra: &str) -> bool {
     !text.starts_with(['.', '-'])
         && text.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c) || extra.contains(c))
@@ -169,12 +173,12 @@ name!(
     JobName, "job name", 1024, "bytes, none of them NUL", |text| !text.contains('\0'), as_written
 );
 name!(
-    /// Where a vertex stands in the fleet's containment tree, such as `/cluster0/rack0/ssd31`.
+    /// The path of a vertex in the fleet's containment tree, such as `/cluster0/rack0/ssd31`.
     VertexPath, "containment path", 1024, "bytes in up to 32 parts, each after a '/', without control characters",
     is_path, as_written
 );
 
-// The depth is part of the spelling, since a graph is built by recursion.
+// The depth limit holds for stored paths too, because a graph is built by recursion.
 fn is_path(text: &str) -> bool {
     let is_part = |(depth, part): (usize, &str)| depth < 32 && !part.is_empty() && !part.contains(char::is_control);
     text.strip_prefix('/').is_some_and(|parts| parts.split('/').enumerate().all(is_part))

@@ -124,6 +124,11 @@ impl Window {
         self.start <= time && time < self.end
     }
 
+    /// Whether all of `other` lies in this window.
+    pub fn covers(self, other: Self) -> bool {
+        self.start <= other.start && other.end <= self.end
+    }
+
     pub fn overlaps(self, other: Self) -> bool {
         self.start.max(other.start) < self.end.min(other.end)
     }

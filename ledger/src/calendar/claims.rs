@@ -20,18 +20,18 @@ impl Calendar {
     }
 
     pub fn claims_during(&self, path: &str, window: Window, now: Time) -> impl Iterator<Item = &ClaimHold> + use<'_> {
-        self.claims_on(path).iter().filter(move |claimed| claimed.hold.blocked_window(now).overlaps(window))
+        self.claims_on(path).iter().filter(move |claim_hold| claim_hold.hold.blocked_window(now).overlaps(window))
     }
 
     /// What is left of a pool at the fullest instant of `window`.
     pub fn pool_free(&self, path: &str, size: u64, window: Window, now: Time) -> u64 {
-        let taken = |claimed: &ClaimHold| {
-            (claimed.hold.blocked_window(now), if claimed.exclusive { size } else { claimed.amount })
+        let taken = |claim_hold: &ClaimHold| {
+            (claim_hold.hold.blocked_window(now), if claim_hold.exclusive { size } else { claim_hold.amount })
         };
         size.saturating_sub(peak(self.claims_during(path, window, now).map(taken)))
     }
 
-    /// The holds that `claims` cannot stand beside during `window`, each with the path that it is in the way of.
+    /// The holds that conflict with `claims` during `window`, each with the claimed path that it blocks.
     pub fn conflicting_holds<'a>(
         &'a self,
         fleet: &'a Fleet,
@@ -39,28 +39,30 @@ impl Calendar {
         window: Window,
         now: Time,
     ) -> Vec<(&'a VertexPath, &'a DeviceHold)> {
-        let mut rivals = Vec::new();
-        let holds_on = |path: &VertexPath| self.claims_during(path.as_str(), window, now).map(|claimed| &claimed.hold);
+        let mut conflicts = Vec::new();
+        let holds_on =
+            |path: &VertexPath| self.claims_during(path.as_str(), window, now).map(|claim_hold| &claim_hold.hold);
         for Claim { path, amount, exclusive, .. } in &claims.pools {
             let size = fleet.graph().at(path.as_str()).map_or(0, |pool| pool.vertex.size);
             if *exclusive || self.pool_free(path.as_str(), size, window, now) < *amount {
-                rivals.extend(holds_on(path).map(|hold| (path, hold)));
+                conflicts.extend(holds_on(path).map(|hold| (path, hold)));
             }
         }
         for Claim { path, .. } in claims.pools.iter().chain(&claims.groups) {
             let above = self.groups.keys().filter(|group| group.contains(path));
-            rivals.extend(above.flat_map(holds_on).map(|hold| (path, hold)));
+            conflicts.extend(above.flat_map(holds_on).map(|hold| (path, hold)));
         }
         for Claim { path, .. } in &claims.groups {
             let below = [&self.pools, &self.groups].into_iter().flat_map(|claims| paths_within(claims, path));
             let timelines = nodes_within(fleet, path).filter_map(|node| self.timeline(&node.name));
             let on_nodes = timelines.flat_map(|timeline| timeline.holds_during(window, now));
-            rivals.extend(below.flat_map(holds_on).chain(on_nodes).map(|hold| (path, hold)));
+            conflicts.extend(below.flat_map(holds_on).chain(on_nodes).map(|hold| (path, hold)));
         }
-        rivals
+        conflicts
     }
 
-    /// Adds claims without checking them. A group's also fences off each of its nodes, used or not.
+    /// Adds claims without checking them. A claim on a group also puts a fence on each of its nodes, whether or not the
+    /// holder uses that node.
     pub fn add_claims(&mut self, fleet: &Fleet, holder: AllocationId, window: Window, started: bool, claims: &Claims) {
         let hold = DeviceHold::without_devices(holder, window, started);
         for (table, claims) in [(&mut self.pools, &claims.pools), (&mut self.groups, &claims.groups)] {
@@ -76,9 +78,9 @@ impl Calendar {
     pub(crate) fn remove_claims(&mut self, fleet: &Fleet, holder: AllocationId, claims: &Claims) {
         for (table, claims) in [(&mut self.pools, &claims.pools), (&mut self.groups, &claims.groups)] {
             for Claim { path, .. } in claims {
-                let Some(claimed) = table.get_mut(path) else { continue };
-                claimed.retain(|claimed| claimed.hold.holder != holder);
-                if claimed.is_empty() {
+                let Some(claim_hold) = table.get_mut(path) else { continue };
+                claim_hold.retain(|claim_hold| claim_hold.hold.holder != holder);
+                if claim_hold.is_empty() {
                     table.remove(path);
                 }
             }

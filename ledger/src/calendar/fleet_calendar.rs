@@ -1,4 +1,4 @@
-//! Who holds what and when. It knows windows and devices, and nothing of jobs or policy.
+//! The calendar of a whole fleet: a timeline for each node, the claims on pools and groups, and the index of openings.
 
 use std::collections::BTreeMap;
 
@@ -24,8 +24,9 @@ impl Calendar {
 
     /// The stretches in which a node of these classes may meet `need` for `length`, from `from` on.
     ///
-    /// They come earliest first, and among equals tightest first. Every window that fits lies within one of
-    /// them. The reverse is not so, since they count devices without naming them: ask the [`Timeline`].
+    /// They come earliest first, and among equals the one with the least to spare comes first. Every window that fits
+    /// lies within one of them. A window within one may still not fit, because openings count devices without naming
+    /// them, so check it on the [`Timeline`].
     pub fn openings<'a>(
         &'a self,
         classes: &[(ClassId, Need)],
@@ -53,7 +54,8 @@ impl Calendar {
         self.index.refresh(node, Some(timeline));
     }
 
-    /// Holds carry over from the node's `old` description. All GPUs that they name must be in the new one.
+    /// Adds a node, or replaces its `old` description and keeps its holds. Every held GPU must be in the new
+    /// description.
     pub(crate) fn put_node(&mut self, old: Option<&NodeSpec>, new: &NodeSpec, class: ClassId, graph: &Graph) {
         let mut timeline = Timeline::new(new, class);
         self.fences_around(new, &graph.group_of(new)).for_each(|fence| timeline.add(fence));
@@ -73,7 +75,7 @@ impl Calendar {
         self.index.refresh(node, None);
     }
 
-    /// The fences of a node that joins, or moves to, `group`.
+    /// The fences that a node gets when it joins, or moves to, `group`.
     fn fences_around(&self, node: &NodeSpec, group: &VertexPath) -> impl Iterator<Item = DeviceHold> {
         let claimed = self.groups.iter().filter(|(claimed, _)| claimed.contains(group)).flat_map(|(_, claims)| claims);
         claimed.map(|claimed| fence(&claimed.hold, node))

@@ -6,7 +6,7 @@ use crate::base::{AllocationId, BitSet, START_TOLERANCE, Span, Time, VertexPath,
 use crate::model::fleet::NodeSpec;
 use crate::model::placement::Share;
 
-/// Part of one node. GPUs go by their slot in the node's description.
+/// Some of one node's devices. A GPU is given by its position in the node's description.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Devices {
     pub cores: BitSet,
@@ -34,20 +34,21 @@ impl Devices {
     }
 }
 
-/// Tells which preemptible jobs are not to give way.
+/// Tells which preemptible jobs must not be preempted.
 pub type IsSpared<'a> = &'a dyn Fn(AllocationId) -> bool;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct DeviceHold {
     pub holder: AllocationId,
     pub window: Window,
-    /// In use: it lasts until the node confirms the release, even past its window.
+    /// The devices are in use. The hold then lasts until the node confirms their release, even past its window.
     pub started: bool,
-    /// It only keeps others out of a group that its holder has whole. Nothing of the holder's need run there.
+    /// The hold only keeps others off a node in a group that the holder has whole. The holder need not run anything
+    /// there.
     pub fence: bool,
-    /// Its holder has things inside the node, perhaps all of them, and did not ask for the node itself.
+    /// The holder asked for things inside the node, perhaps all of them, but not for the node itself.
     pub passes_through: bool,
-    /// A running preemptible job gives its devices up this long after it is told to.
+    /// For a running preemptible job: how long it takes to give up its devices once it is told to.
     pub preemption_delay: Option<Span>,
     pub devices: Devices,
 }
@@ -63,7 +64,7 @@ impl DeviceHold {
         !self.passes_through && node.bookable_cores().is_subset(&self.devices.cores)
     }
 
-    /// In use so long past its window that nobody can say when it will end.
+    /// Whether it has been in use so long past its window that nobody can say when it will end.
     pub fn is_overdue(&self, now: Time) -> bool {
         self.started && self.window.end + START_TOLERANCE <= now
     }
@@ -72,17 +73,17 @@ impl DeviceHold {
     pub fn blocked_window(&self, now: Time) -> Window {
         let end = match self.preemption_delay {
             _ if self.is_overdue(now) => Time::MAX,
-            Some(notice) => self.window.end.min(now + notice),
+            Some(delay) => self.window.end.min(now + delay),
             None => self.window.end,
         };
         Window { start: self.blocked_from(), end }
     }
 
-    /// As [`blocks`](Self::blocks), but a preemptible job that is spared keeps all of its window.
-    pub(super) fn blocked_window_sparing(&self, now: Time, spares: IsSpared) -> Window {
-        let blocks = self.blocked_window(now);
-        let is_spared = self.preemption_delay.is_some() && spares(self.holder);
-        if is_spared { Window { end: blocks.end.max(self.window.end), ..blocks } } else { blocks }
+    /// Like [`blocked_window`](Self::blocked_window), but a preemptible job that is spared keeps all of its window.
+    pub(super) fn blocked_window_sparing(&self, now: Time, is_spared: IsSpared) -> Window {
+        let blocked = self.blocked_window(now);
+        let keeps_window = self.preemption_delay.is_some() && is_spared(self.holder);
+        if keeps_window { Window { end: blocked.end.max(self.window.end), ..blocked } } else { blocked }
     }
 
     pub(super) fn blocked_from(&self) -> Time {
@@ -90,9 +91,10 @@ impl DeviceHold {
     }
 }
 
+/// One allocation's claim on a pool or a group.
 #[derive(Clone, Debug)]
 pub struct ClaimHold {
-    /// It names no devices.
+    /// The holder and the window. It has no devices.
     pub hold: DeviceHold,
     pub amount: u64,
     pub exclusive: bool,
@@ -100,6 +102,7 @@ pub struct ClaimHold {
 
 pub(super) type ClaimsByPath = BTreeMap<VertexPath, Vec<ClaimHold>>;
 
+/// The hold that a claim on a group puts on each node of that group.
 pub(super) fn fence(claim: &DeviceHold, node: &NodeSpec) -> DeviceHold {
     DeviceHold { fence: true, devices: Devices { memory_mib: 0, ..Devices::all_of(node) }, ..claim.clone() }
 }

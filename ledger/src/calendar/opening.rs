@@ -2,11 +2,11 @@
 
 use crate::base::{NodeName, Time};
 
-/// The least that a request takes from any one node.
+/// The minimum that a request takes from each node that it uses.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Need {
     Cores(u32),
-    /// And a core to drive them.
+    /// This many GPUs, and at least one core to drive them.
     Gpus(u32),
     WholeNode,
 }
@@ -22,7 +22,7 @@ impl Need {
     }
 
     pub(super) fn indexed_up_to(all: FreeCount) -> impl Iterator<Item = Self> {
-        let powers = |base: u32, most: i32| (0..).map(move |n| base.pow(n)).take_while(move |&n| n as i32 <= most);
+        let powers = |base: u32, max: i32| (0..).map(move |n| base.pow(n)).take_while(move |&n| n as i32 <= max);
         powers(4, all.cores).map(Self::Cores).chain(powers(2, all.gpus).map(Self::Gpus)).chain([Self::WholeNode])
     }
 
@@ -35,14 +35,15 @@ impl Need {
     }
 }
 
-/// GPUs come first, so that sorting by it keeps GPUs together and sends CPU work to CPU nodes.
+/// How many devices are free. GPUs are compared first, so that sorting packs GPU jobs together and sends CPU jobs to
+/// CPU nodes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct FreeCount {
     pub gpus: i32,
     pub cores: i32,
 }
 
-/// The field order is the order of search.
+/// A stretch of time in which a node has room. Openings are searched in the order of these fields.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Opening {
     pub from: Time,

@@ -15,7 +15,7 @@ use crate::model::fleet::ClassId;
 
 type ListKey = (ClassId, Need);
 
-/// An opening of a node that goes without saying, and the list that it belongs in.
+/// An opening without its node's name, and the list that it belongs in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 struct ListedOpening {
     list: ListKey,
@@ -30,7 +30,7 @@ impl ListedOpening {
     }
 }
 
-/// Both are sorted.
+/// The items of `these` that are not in `others`. Both must be sorted.
 fn sorted_difference<'a>(
     these: &'a [ListedOpening],
     others: &'a [ListedOpening],
@@ -53,15 +53,15 @@ impl OpeningIndex {
     pub fn refresh(&mut self, node: &NodeName, timeline: Option<&Timeline>) {
         let new = timeline.map(openings_of).unwrap_or_default();
         let old = self.listed.entry(node.clone()).or_default();
-        for gone in sorted_difference(old, &new) {
-            let list = self.lists.get_mut(&gone.list).expect("a listed opening is in its list");
-            list.remove(&gone.on_node(node));
+        for removed in sorted_difference(old, &new) {
+            let list = self.lists.get_mut(&removed.list).expect("a listed opening is in its list");
+            list.remove(&removed.on_node(node));
             if list.is_empty() {
-                self.lists.remove(&gone.list);
+                self.lists.remove(&removed.list);
             }
         }
-        for come in sorted_difference(&new, old) {
-            self.lists.entry(come.list).or_default().insert(come.on_node(node));
+        for added in sorted_difference(&new, old) {
+            self.lists.entry(added.list).or_default().insert(added.on_node(node));
         }
         match timeline {
             Some(_) => *old = new,
@@ -103,7 +103,7 @@ fn openings_of(timeline: &Timeline) -> Vec<ListedOpening> {
                 close(open, time);
             }
         }
-        // What is held for ever does not come free at the end of time.
+        // A hold that lasts until `Time::MAX` leaves no opening after it.
         if let Some(open) = open.filter(|&(from, _)| from < Time::MAX) {
             close(open, Time::MAX);
         }
@@ -113,7 +113,8 @@ fn openings_of(timeline: &Timeline) -> Vec<ListedOpening> {
 
 /// What is free from each instant at which that changes.
 fn free_over_time(timeline: &Timeline, all: FreeCount) -> Vec<(Time, FreeCount)> {
-    // When a preemptible job's devices could be had depends on the time of asking, so only the timeline can tell.
+    // Preemptible jobs count as free here. When their devices can be had depends on the present time, which only the
+    // timeline is given.
     let counts = timeline.holds().iter().filter(|hold| hold.preemption_delay.is_none()).map(|hold| {
         // A node that has shrunk may have holds on cores it no longer offers.
         let mut kept = timeline.all.cores.clone();

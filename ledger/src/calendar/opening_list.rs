@@ -1,4 +1,5 @@
-//! Openings in order of search, in blocks. A search passes over a block whose openings are all too early or too short.
+//! A sorted list of openings, kept in blocks so that a search can skip a block whose openings all end too early or are
+//! too short.
 
 use super::opening::Opening;
 use crate::base::{Span, Time};
@@ -61,7 +62,7 @@ impl OpeningList {
         if rest.is_empty() { drop(self.0.remove(at)) } else { self.0[at] = Block::new(rest) }
     }
 
-    /// Those that last for `length` from `from` on.
+    /// The openings that have `length` of time left at or after `from`.
     pub fn lasting(&self, from: Time, length: Span) -> impl Iterator<Item = &Opening> {
         let blocks = self.0.iter().filter(move |block| from + length <= block.last_end && length <= block.longest);
         blocks.flat_map(|block| &block.openings).filter(move |it| it.from.max(from) + length <= it.until)

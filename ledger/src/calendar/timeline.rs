@@ -45,23 +45,23 @@ impl Timeline {
         &'a self,
         window: Window,
         now: Time,
-        spares: IsSpared<'a>,
+        is_spared: IsSpared<'a>,
     ) -> impl Iterator<Item = &'a DeviceHold> {
         let begun = self.holds.iter().take_while(move |hold| hold.blocked_from() < window.end);
-        begun.filter(move |hold| hold.blocked_window_sparing(now, spares).overlaps(window))
+        begun.filter(move |hold| hold.blocked_window_sparing(now, is_spared).overlaps(window))
     }
 
-    /// The devices that are free for all of `window`, and the memory that is free at its fullest instant.
+    /// The devices that are free for all of `window`, and the memory that is free even at its busiest instant.
     pub fn free_during(&self, window: Window, now: Time) -> Devices {
         self.free_during_sparing(window, now, &|_| false)
     }
 
-    pub fn free_during_sparing(&self, window: Window, now: Time, spares: IsSpared) -> Devices {
+    pub fn free_during_sparing(&self, window: Window, now: Time, is_spared: IsSpared) -> Devices {
         let mut free = self.all.clone();
-        let memory = self.holds_during_sparing(window, now, spares).map(|hold| {
+        let memory = self.holds_during_sparing(window, now, is_spared).map(|hold| {
             free.cores.subtract(&hold.devices.cores);
             free.gpus.subtract(&hold.devices.gpus);
-            (hold.blocked_window_sparing(now, spares), hold.devices.memory_mib)
+            (hold.blocked_window_sparing(now, is_spared), hold.devices.memory_mib)
         });
         let held_mib = peak(memory);
         Devices { memory_mib: free.memory_mib.saturating_sub(held_mib), ..free }
@@ -72,7 +72,7 @@ impl Timeline {
         peak(self.holds_during(window, now).map(|hold| (hold.blocked_window(now), hold.devices.memory_mib)))
     }
 
-    /// The next start after `window`'s at which sliding it later frees something, or meets another hold.
+    /// If `window` slides later, the next start at which it leaves one hold behind or meets another.
     pub fn next_change(&self, window: Window, now: Time) -> Option<Time> {
         let frees =
             self.holds_during(window, now).map(|hold| hold.blocked_window(now).end).filter(|&end| end < Time::MAX);
@@ -85,7 +85,8 @@ impl Timeline {
     }
 }
 
-/// The greatest sum of amounts that are held at one instant, which is always when one of them begins.
+/// The greatest total that is held at one instant. The total can rise only when an amount begins, so only those
+/// instants are checked.
 pub(super) fn peak(amounts: impl Iterator<Item = (Window, u64)>) -> u64 {
     let mut amounts: SmallVec<[_; 8]> = amounts.collect();
     amounts.sort_unstable();

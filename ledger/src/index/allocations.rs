@@ -1,4 +1,4 @@
-//! The indexes over live allocations. All of them follow from the records, and none is stored.
+//! The indexes over live allocations. They are derived from the records, and none is stored.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
@@ -18,23 +18,24 @@ pub(crate) struct Indexes {
     pub booked_by_start: BTreeSet<(Time, AllocationId)>,
     pub started_by_end: BTreeSet<(Time, AllocationId)>,
     pub quota_usage: BTreeMap<Payer, QuotaUsage>,
-    /// The target, then the one that waits for it.
+    /// Pairs of a dependency's target and the job that waits for it.
     pub dependents: BTreeSet<(AllocationId, AllocationId)>,
-    /// By a hash of the user and the name, which is a third of their size.
+    /// Jobs by a hash of their user and name, which takes a third of the memory that those would.
     pub by_job_name: BTreeSet<(u64, AllocationId)>,
-    /// The array, the index and the task.
+    /// Triples of an array, an index, and the task that has that index.
     pub tasks: BTreeSet<(AllocationId, u32, AllocationId)>,
     pub task_counts: BTreeMap<AllocationId, TaskCounts>,
-    /// The reservation, then the job.
+    /// Pairs of a reservation and a job inside it.
     pub inside: BTreeSet<(AllocationId, AllocationId)>,
-    /// Jobs inside reservations, which the calendar does not show: the node, whether it has yet to start, and the job.
+    /// Triples of a node, whether the job has yet to start, and a job inside a reservation. The cluster's calendar does
+    /// not show these jobs.
     pub inside_by_node: BTreeSet<(NodeName, bool, AllocationId)>,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct TaskCounts {
     pub live: u32,
-    /// Booked, or started.
+    /// How many of them are booked or started.
     pub placed: u32,
 }
 
@@ -43,8 +44,9 @@ pub(crate) fn name_hash(Submission { user, name, .. }: &Submission) -> u64 {
 }
 
 impl Indexes {
+    /// Adds the allocation to every index if `present` is true, and removes it otherwise.
     pub fn update(&mut self, allocation: &Allocation, present: bool) {
-        let (id, submission, terms) = (allocation.id, &allocation.submission, &allocation.request().options);
+        let (id, submission, options) = (allocation.id, &allocation.submission, &allocation.request().options);
         match &allocation.phase {
             Phase::Queued => set_membership(&mut self.queued, id, present),
             Phase::Booked(placement) => {
@@ -56,16 +58,16 @@ impl Indexes {
             Phase::Ended { .. } => return,
         }
         for payer in submission.payers() {
-            let standing = self.quota_usage.entry(payer.clone()).or_default();
-            standing.update(allocation, present);
-            if standing == QuotaUsage::NONE {
+            let usage = self.quota_usage.entry(payer.clone()).or_default();
+            usage.update(allocation, present);
+            if usage == QuotaUsage::NONE {
                 self.quota_usage.remove(&payer);
             }
         }
         for target in allocation.dependency_targets() {
             set_membership(&mut self.dependents, (target, id), present);
         }
-        if let Some(task) = terms.task {
+        if let Some(task) = options.task {
             set_membership(&mut self.tasks, (task.array, task.index, id), present);
             let (counts, step) = (self.task_counts.entry(task.array).or_default(), if present { 1 } else { -1 });
             counts.live = counts.live.wrapping_add_signed(step);
@@ -76,7 +78,7 @@ impl Indexes {
         } else if submission.kind.is_job() {
             set_membership(&mut self.by_job_name, (name_hash(submission), id), present);
         }
-        if let Some(reservation) = terms.within {
+        if let Some(reservation) = options.within {
             set_membership(&mut self.inside, (reservation, id), present);
             for share in allocation.held_shares() {
                 set_membership(&mut self.inside_by_node, (share.node.clone(), allocation.run().is_none(), id), present);

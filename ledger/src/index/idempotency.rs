@@ -26,14 +26,14 @@ impl IdempotencyRecords {
         })
     }
 
-    pub fn push_newest(&mut self, at: Time, receipt: IdempotencyRecord) {
-        self.by_age.push_back((at, receipt.key));
-        self.insert(receipt);
+    pub fn push_newest(&mut self, at: Time, record: IdempotencyRecord) {
+        self.by_age.push_back((at, record.key));
+        self.insert(record);
     }
 
-    pub fn push_oldest(&mut self, at: Time, receipt: IdempotencyRecord) {
-        self.by_age.push_front((at, receipt.key));
-        self.insert(receipt);
+    pub fn push_oldest(&mut self, at: Time, record: IdempotencyRecord) {
+        self.by_age.push_front((at, record.key));
+        self.insert(record);
     }
 
     pub fn pop_newest(&mut self) -> Option<IdempotencyRecord> {
@@ -53,9 +53,9 @@ impl IdempotencyRecords {
     }
 
     fn remove(&mut self, key: KeyDigest) -> Option<IdempotencyRecord> {
-        let receipt = self.get(key);
+        let record = self.get(key);
         self.by_key.remove(&key);
         self.steps.remove(&key);
-        receipt
+        record
     }
 }

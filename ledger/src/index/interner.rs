@@ -1,4 +1,4 @@
-//! Lets allocations that ask for the same thing share one copy of it. Most of a long queue is a few sweeps.
+//! Lets allocations with equal requests share one copy. A long queue mostly consists of a few parameter sweeps.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -6,7 +6,7 @@ use std::sync::Arc;
 use crate::base::UserName;
 use crate::model::request::{Kind, LogPaths, Request, Submission};
 
-/// Of each kind. Forgetting them costs only one more copy of each.
+/// The most values of each type that are remembered. Forgetting one costs only one more copy of it.
 const MAX_INTERNED: usize = 1024;
 
 #[derive(Clone, Debug, Default)]
@@ -17,7 +17,7 @@ pub(crate) struct Interner {
 }
 
 impl Interner {
-    /// An equal submission.
+    /// An equal submission whose parts are shared with earlier ones.
     pub fn intern(&mut self, submission: &Submission) -> Arc<Submission> {
         let Submission { kind, user, name, key, request, .. } = submission;
         let kind = match kind {
@@ -29,12 +29,12 @@ impl Interner {
     }
 }
 
-fn intern_value<T: Ord + Clone>(known: &mut BTreeSet<T>, value: &T) -> T {
-    known.get(value).cloned().unwrap_or_else(|| {
-        if known.len() == MAX_INTERNED {
-            known.clear();
+fn intern_value<T: Ord + Clone>(interned: &mut BTreeSet<T>, value: &T) -> T {
+    interned.get(value).cloned().unwrap_or_else(|| {
+        if interned.len() == MAX_INTERNED {
+            interned.clear();
         }
-        known.insert(value.clone());
+        interned.insert(value.clone());
         value.clone()
     })
 }

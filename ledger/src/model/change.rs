@@ -1,4 +1,4 @@
-//! What the log carries: decisions, each naming its devices and window.
+//! What the Raft log carries: the leader's decisions, each of which names its devices and its window.
 
 use std::sync::Arc;
 
@@ -11,7 +11,7 @@ use super::request::Submission;
 use super::run::{Exit, Outcome, Renewal, StepShare, Usage};
 use crate::base::{AllocationId, ClockOffset, ClockState, Epoch, GpuUuid, NodeName, Span, Time, UserName};
 
-/// Applied whole or not at all.
+/// A list of changes that is applied whole or not at all.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Entry {
     /// The leader's time. It is the only clock that the ledger knows.
@@ -21,7 +21,7 @@ pub struct Entry {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Change {
-    /// The first change after `init` or `restore`. Ids never go back.
+    /// The first change after `init` or `restore`. `next_id` must not be lower than it was.
     BeginEpoch {
         epoch: Epoch,
         next_id: AllocationId,
@@ -35,10 +35,10 @@ pub enum Change {
     RemoveNode(NodeName),
     /// Queues an ended job again, from its stored record.
     RequeueEnded(Arc<Allocation>),
-    /// After a restore: replaces or adds an allocation, with an attempt that its nodes know and the backup does not.
+    /// After a restore: adds or replaces an allocation, with an attempt that its nodes know of and the backup does not.
     Recover {
         allocation: Arc<Allocation>,
-        /// When the stored record that it replaces had ended.
+        /// If it replaces an ended record, the time at which that one ended.
         replaces_ended: Option<Time>,
     },
     Submit {
@@ -51,16 +51,16 @@ pub enum Change {
         index: u32,
         id: AllocationId,
     },
-    /// Recalls how an allocation ended, for a job of the same entry that depends on it.
+    /// Supplies the result of an ended allocation, for a job in the same entry that depends on it.
     SetDependencyResult(AllocationId, DependencyResult),
     Update {
         id: AllocationId,
         version: u64,
         action: Action,
     },
-    /// Uses up a request key.
+    /// Records that a request key has been used.
     RecordKey(IdempotencyRecord),
-    /// Notes that a write was refused. Of this user's refusals, the newest `keep` stay.
+    /// Records that a write was refused. Only this user's newest `keep` refusals are kept.
     RecordRefusedKey {
         user: UserName,
         digest: KeyDigest,
@@ -73,32 +73,35 @@ pub enum Change {
     },
 }
 
+/// A change to one live allocation.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Action {
     Book(Arc<Placement>),
-    /// Keeps the promise, so the same entry must book it again or excuse it.
+    /// Withdraws the booking and keeps the promise, so the same entry must book it again or waive the promise.
     Unbook(MoveCause),
-    /// Gives up the promise of one that is not booked, by its user's wish.
+    /// Drops the promise of a queued allocation, because its user changed or held it.
     DropPromise,
     /// Replaces what was asked.
     Amend(Arc<Submission>),
-    /// Keeps its start and its devices for a longer limit.
+    /// Gives it a longer limit, with the same start and devices.
     Extend {
         limit: Span,
     },
-    /// Adds a step of ledger time to a run that began before the step was taken, and so has not had that time.
+    /// Lengthens a run by a forward step of ledger time. The run began before the step, and did not really have that
+    /// time.
     ExtendForClockStep(Span),
-    /// Ends a preemptible job's window then: sooner for another's sake, or later since it need not give way after all.
+    /// Moves the end of a preemptible job's window: sooner to make room for another, or later if that is no longer
+    /// needed.
     MoveEnd(Time),
-    /// Its nodes have all stored the later end before the earlier one had any effect.
+    /// Records that all of its nodes stored the later end before the earlier one took effect.
     ConfirmEnd,
-    /// Records why the promise cannot be kept. A flexible booking gets a new one when it is next booked.
+    /// Records why the promise cannot be kept. A flexible booking gets a new promise when it is next booked.
     WaivePromise(ExceptionCause),
     /// Keeps it from starting.
     Hold(JobHold),
     Unhold,
     Start,
-    /// Whether it has nodes that have not been heard to launch it.
+    /// Sets whether some of its nodes have yet to report that they launched it.
     AwaitLaunch(bool),
     SetUnusedSince(Option<Time>),
     /// Replaces a running reservation's attempt on one node.
@@ -109,7 +112,7 @@ pub enum Action {
         old: GpuUuid,
         new: GpuUuid,
     },
-    /// Ends what has not started; asks the nodes to stop what has.
+    /// Ends it if it has not started. Otherwise its nodes are asked to stop it.
     Stop(Outcome),
     /// A node has confirmed that nothing of this attempt is left on it.
     Release {
@@ -117,17 +120,19 @@ pub enum Action {
         ran: bool,
         exit: Option<Exit>,
         usage: Usage,
-        /// The last time at which the node is known to have held it. Format 1's entries do not say.
+        /// The last time at which the node is known to have held it. Entries in log format 1 lack this.
         held_until: Option<Time>,
     },
-    /// Stops waiting for silent nodes to confirm. Their silence withholds the devices from then on.
+    /// Stops waiting for silent nodes to confirm the release. Their devices stay unused, since nothing starts on a
+    /// silent node.
     Abandon {
-        /// Later attempts replace the files that this one may still write to. Format 1's entries do not ask for that.
+        /// Later attempts must replace the files that this one may still write to. Entries in log format 1 never set
+        /// this.
         replace_files: bool,
     },
-    /// Sends a job that has just ended back to the queue: by its user's wish, or since nothing of it ran.
+    /// Sends a job that has just ended back to the queue, because its user asked for that or because nothing of it ran.
     Requeue,
-    /// After a restore: drops its steps, and skips every number that a forgotten one may have had.
+    /// After a restore: drops its steps, and skips every number that a step missing from the backup may have had.
     DropSteps,
     AddStep {
         tasks: Vec<(NodeName, u32)>,

@@ -11,7 +11,7 @@ pub struct LedgerHeader {
     pub clock: ClockState,
     /// Set while the time is disputed.
     pub disputed_since: Option<Time>,
-    /// From the last time that an earlier time was accepted.
+    /// The offset from the last time that an operator accepted an earlier time.
     pub clock_offset: ClockOffset,
     pub next_id: AllocationId,
     /// It came from a backup, and has no epoch of its own yet.
@@ -38,7 +38,8 @@ impl LedgerHeader {
     /// A restore skips at least this many ids, however little time has passed.
     pub const MIN_IDS_SKIPPED: u64 = 1_000_000;
 
-    /// False if the ledger began empty. An id from an earlier epoch is then another cluster's, and means nothing here.
+    /// Whether the ledger may have come from a backup. If it began empty, an id from an earlier epoch belongs to
+    /// another cluster, and means nothing here.
     pub fn may_be_restored(&self) -> bool {
         self.next_id.0 > Self::MIN_IDS_SKIPPED
     }

@@ -4,7 +4,7 @@ use sha2::{Digest, Sha256};
 
 use crate::base::{AllocationId, NodeName, RequestKey, Time, UserName};
 
-/// Stands for one user's key. A day's keys are all in memory, so their text is not.
+/// A hash of one user's request key. A whole day's keys are kept in memory, so their text is not.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct KeyDigest(pub [u8; 16]);
 
@@ -13,7 +13,7 @@ impl KeyDigest {
         Self::finish(Sha256::new().chain_update(user.as_str()).chain_update([0]).chain_update(key.as_str()))
     }
 
-    /// Stands for this key together with the hash of one request.
+    /// A hash of this key together with the hash of one request.
     pub fn with_request(self, request: u64) -> Self {
         Self::finish(Sha256::new().chain_update(self.0).chain_update(request.to_be_bytes()))
     }
@@ -23,14 +23,16 @@ impl KeyDigest {
     }
 }
 
+/// What a write did, so that a retry under the same key gets the same answer.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct IdempotencyRecord {
     pub key: KeyDigest,
-    /// A hash of the request, which tells a retry from another request under the same key.
+    /// A hash of the request, which distinguishes a retry from a different request under the same key.
     pub digest: u64,
     pub allocation: Option<AllocationId>,
     pub step: u32,
-    /// Where that step was put. Its allocation forgets that when it ends, and a retry may come later.
+    /// The nodes and task counts of that step. The allocation forgets them when the step ends, but a retry may come
+    /// later.
     pub step_tasks: Vec<(NodeName, u32)>,
 }
 

@@ -1,4 +1,4 @@
-//! Arrays and dependencies: how far other work has come, and what that means for a job that waits for it.
+//! Works out whether a job's dependencies are met.
 
 use super::ledger::Ledger;
 use crate::base::{AllocationId, Span, Time};
@@ -8,7 +8,7 @@ use crate::model::run::EndState;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Readiness {
-    /// From this time on.
+    /// They are met from this time on.
     Met(Time),
     Waiting(Vec<(Dependency, AllocationId)>),
     Never(Dependency),
@@ -22,27 +22,29 @@ struct TargetProgress {
 }
 
 impl Ledger {
-    /// For an array, that of its task `index`. A job that has run once waits for nothing.
+    /// Whether the allocation's dependencies are met. For an array, `index` says which task to ask about. A job that
+    /// has run once waits for nothing.
     pub fn readiness(&self, allocation: &AllocationRecord, index: Option<u32>) -> Readiness {
         let dependencies = &allocation.request().options.dependencies;
-        let (mut met, mut waits, mut never) = (Vec::new(), Vec::new(), None);
+        let (mut met, mut waiting, mut never) = (Vec::new(), Vec::new(), None);
         for &dependency in dependencies.items.iter().filter(|_| allocation.attempt == 0) {
             match self.readiness_of(allocation, dependency, index) {
                 Readiness::Met(time) => met.push(time),
-                Readiness::Waiting(more) => waits.extend(more),
+                Readiness::Waiting(more) => waiting.extend(more),
                 Readiness::Never(dependency) => never = never.or(Some(dependency)),
             }
         }
         match (dependencies.any, met.iter().min(), never) {
             (true, Some(&first), _) => Readiness::Met(first),
             (false, _, Some(dependency)) => Readiness::Never(dependency),
-            _ if !waits.is_empty() => Readiness::Waiting(waits),
+            _ if !waiting.is_empty() => Readiness::Waiting(waiting),
             (.., Some(dependency)) => Readiness::Never(dependency),
             _ => Readiness::Met(met.into_iter().max().unwrap_or(Time::MIN)),
         }
     }
 
-    /// When the last of its delays is over. A target that has yet to start, or to start again, counts from `now`.
+    /// When the last delay in its dependencies is over. A target that has yet to start, or to start again, is assumed
+    /// to start `now`.
     pub fn end_of_delays(&self, allocation: &AllocationRecord, now: Time) -> Time {
         let ends = allocation.request().options.dependencies.items.iter().filter_map(|dependency| match *dependency {
             Dependency::After(target, delay) if delay > Span::ZERO => {
@@ -77,10 +79,10 @@ impl Ledger {
     fn target_progress(&self, DependencyTarget { id, index }: DependencyTarget) -> TargetProgress {
         let ended = |began, succeeded| TargetProgress { began: Some(began), succeeded: Some(succeeded) };
         let Some(live) = self.allocation(id) else {
-            return self.dependency_results.get(&id).map_or(ended(Time::MIN, false), |fate| {
-                match fate.succeeded.as_ref().zip(index) {
-                    Some((succeeded, index)) => ended(fate.began, succeeded.contains(index)),
-                    None => ended(fate.began, fate.end_state == EndState::Completed),
+            return self.dependency_results.get(&id).map_or(ended(Time::MIN, false), |result| {
+                match result.succeeded.as_ref().zip(index) {
+                    Some((succeeded, index)) => ended(result.began, succeeded.contains(index)),
+                    None => ended(result.began, result.end_state == EndState::Completed),
                 }
             });
         };
@@ -99,19 +101,20 @@ impl Ledger {
         }
     }
 
-    /// Whether an `aftercorr` has failed for each waiting task of the array, with no other way left to meet its terms.
+    /// Whether an `aftercorr` dependency has failed for every waiting task of the array, and no other dependency could
+    /// still let one run.
     pub fn fails_every_waiting_task(&self, array: &AllocationRecord, dependency: Dependency) -> bool {
         let (Dependency::AfterCorr(target), Some(progress)) = (dependency, &array.progress) else { return false };
         let dependencies = &array.request().options.dependencies;
-        let has_no_success = |fate: &DependencyResult| match &fate.succeeded {
+        let has_no_success = |result: &DependencyResult| match &result.succeeded {
             Some(succeeded) => progress.waiting.difference(succeeded) == progress.waiting,
-            None => fate.end_state != EndState::Completed,
+            None => result.end_state != EndState::Completed,
         };
         (!dependencies.any || dependencies.items.len() == 1)
             && self.dependency_result(target.id).is_some_and(has_no_success)
     }
 
-    /// Of an array's live tasks, once none is left to start.
+    /// The live task of an array that started last. `None` while any task has yet to start.
     pub fn last_task_to_start(&self, array: AllocationId) -> Option<AllocationId> {
         self.allocation(array)?.progress.as_ref().filter(|progress| progress.waiting.is_empty())?;
         let start = |(_, task)| Some((self.allocation(task)?.run()?.started, task));
@@ -119,7 +122,7 @@ impl Ledger {
         starts.into_iter().max().map(|(_, task)| task)
     }
 
-    /// The task that an array should be asked about next: the first whose dependencies are settled, or else the first.
+    /// The waiting task to consider next: the first whose dependencies are decided, or else simply the first.
     pub fn next_task(&self, array: &AllocationRecord) -> Option<u32> {
         let waiting = &array.progress.as_ref()?.waiting;
         let corresponding =

@@ -20,7 +20,7 @@ pub(crate) fn holdings(allocation: &Allocation) -> impl Iterator<Item = Option<H
     })
 }
 
-/// A job inside a reservation is in that reservation's calendar, not the cluster's.
+/// Like [`holdings`], but empty for a job inside a reservation, which is only in that reservation's calendar.
 pub(crate) fn holdings_on_cluster(allocation: &Allocation) -> impl Iterator<Item = Option<Holding<'_>>> {
     holdings(allocation).filter(|_| allocation.request().options.within.is_none())
 }

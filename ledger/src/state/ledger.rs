@@ -1,4 +1,4 @@
-//! The ledger's state, and the calendar that follows from it.
+//! The ledger's state, and the unchecked writes that keep its calendar and indexes in step with it.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -12,11 +12,11 @@ use crate::model::allocation::{Allocation, DependencyResult};
 use crate::model::completeness::FitError;
 use crate::model::fleet::{Fleet, Graph, Node};
 use crate::model::header::LedgerHeader;
-use crate::model::keys::{IdempotencyRecord, KeyDigest, RefusedKey};
+use crate::model::keys::{IdempotencyRecord, KeyDigest};
 use crate::model::placement::Share;
 use crate::model::policy::{Charge, Payer, Policy};
 
-/// Keeps live allocations only: `apply` hands ended ones to its caller to store.
+/// The ledger keeps only live allocations. `apply` returns the ended ones to its caller to store.
 #[derive(Clone, Debug, Default)]
 pub struct Ledger {
     pub(crate) header: LedgerHeader,
@@ -32,15 +32,16 @@ pub struct Ledger {
 }
 
 impl Ledger {
-    /// The allocation, which must be live.
+    /// The live allocation with this id, or an error if there is none.
     pub fn live(&self, id: AllocationId) -> Result<&Arc<Allocation>, ApplyError> {
         self.allocation(id).ok_or(ApplyError::UnknownAllocation(id))
     }
 
-    /// Keeps `twin` in place of its equal, so that two ledgers in one process hold one copy.
-    pub fn share_allocation(&mut self, twin: &Arc<Allocation>) {
-        if let Some(own) = self.allocations.get_mut(&twin.id).filter(|own| *own == twin) {
-            own.clone_from(twin);
+    /// Replaces the stored allocation with `equal` if they are equal, so that two ledgers in one process share one
+    /// copy.
+    pub fn share_allocation(&mut self, equal: &Arc<Allocation>) {
+        if let Some(own) = self.allocations.get_mut(&equal.id).filter(|own| *own == equal) {
+            own.clone_from(equal);
         }
     }
 
@@ -69,28 +70,28 @@ impl Ledger {
         self.allocations.range(first..).map(|(_, allocation)| allocation)
     }
 
-    /// The allocations that hold part of a node, now or later, started ones first. Jobs inside reservations count.
+    /// The allocations that hold part of a node, now or later, including jobs inside reservations. Started ones come first.
     pub fn holders(&self, node: &NodeName) -> impl Iterator<Item = &Arc<Allocation>> + use<'_> {
         let holds = self.calendar.timeline(node).map_or(&[][..], |timeline| timeline.holds());
         let (started, booked) = holds.split_at(holds.partition_point(|hold| hold.started));
-        let [started, booked] = [(started, true), (booked, false)].map(|(holds, started)| {
-            let outer = holds.iter().filter(|hold| !hold.fence).map(|hold| hold.holder);
-            outer.chain(self.indexes.inside_on(node, started))
-        });
+        let [started, booked] =
+            [started, booked].map(|holds| holds.iter().filter(|hold| !hold.fence).map(|hold| hold.holder));
+        let started = started.chain(self.indexes.inside_on(node, true));
+        let booked = booked.chain(self.indexes.inside_on(node, false));
         started.chain(booked).map(|id| &self.allocations[&id])
     }
 
-    /// Of an allocation that has ended, if a live one depends on it.
+    /// The result of an ended allocation, if a live one depends on it.
     pub fn dependency_result(&self, id: AllocationId) -> Option<&DependencyResult> {
         self.dependency_results.get(&id)
     }
 
-    /// As last stored: fade it to the present before comparing.
+    /// The charges as they were last stored. Decay them to the present before comparing them.
     pub fn charges(&self) -> &BTreeMap<Payer, Charge> {
         &self.charges
     }
 
-    /// The GPU time that a payer has used, faded to `now`.
+    /// The GPU time that a payer has used, decayed to `now`.
     pub fn charge(&self, payer: &Payer, now: Time) -> u64 {
         self.charges.get(payer).map_or(0, |charge| charge.decayed_to(now, self.policy().half_life).gpu_ms)
     }
@@ -139,9 +140,9 @@ impl Ledger {
         old
     }
 
-    /// Touches only the nodes whose hold differs, so releasing one node of many is cheap.
+    /// Updates the calendar. It touches only the nodes whose hold differs, so releasing one node of many is cheap.
     fn move_holds(&mut self, holder: AllocationId, old: Option<&Allocation>, new: Option<&Allocation>) {
-        let notice = new.and_then(|new| new.preemption_delay());
+        let preemption_delay = new.and_then(|new| new.preemption_delay());
         let passes_through = new.is_some_and(|new| new.request().resources.passes_through_nodes(self.policy()));
         let [old, new] = [old, new].map(|side| side.into_iter().flat_map(holdings_on_cluster).collect::<Vec<_>>());
         for (share, ..) in differing(&old, &new) {
@@ -150,39 +151,26 @@ impl Ledger {
         for (share, window, started) in differing(&new, &old) {
             let (_, devices, _) = self.locate(share).expect("shares are checked before they are stored");
             let hold = DeviceHold::without_devices(holder, window, started);
-            self.calendar.add(&share.node, DeviceHold { devices, passes_through, preemption_delay: notice, ..hold });
+            self.calendar.add(&share.node, DeviceHold { devices, passes_through, preemption_delay, ..hold });
         }
     }
 
     fn move_claims(&mut self, holder: AllocationId, old: Option<&Allocation>, new: Option<&Allocation>) {
         let (old, new) = (old.and_then(held_claims_on_cluster), new.and_then(held_claims_on_cluster));
-        if let Some((claims, ..)) = old.filter(|_| old != new) {
+        if old == new {
+            return;
+        }
+        if let Some((claims, ..)) = old {
             self.calendar.remove_claims(&self.fleet, holder, claims);
         }
-        if let Some((claims, window, started)) = new.filter(|_| old != new) {
+        if let Some((claims, window, started)) = new {
             self.calendar.add_claims(&self.fleet, holder, window, started, claims);
         }
     }
-
-    /// Sets or removes one, unchecked, and returns what was there.
-    pub(crate) fn put_refused_key(&mut self, digest: KeyDigest, new: Option<RefusedKey>) -> Option<RefusedKey> {
-        let RefusedKeys { by_digest, by_user } = &mut self.refused_keys;
-        let old = by_digest.remove(&digest);
-        if let Some(old) = &old
-            && let Some(own) = by_user.get_mut(&old.user)
-            && own.remove(&(old.at, digest))
-            && own.is_empty()
-        {
-            by_user.remove(&old.user);
-        }
-        if let Some(new) = new {
-            by_user.entry(new.user.clone()).or_default().insert((new.at, digest));
-            by_digest.insert(digest, new);
-        }
-        old
-    }
 }
 
+/// The holdings in `ours` that `theirs` does not have at the same position.
 fn differing<'a>(ours: &[Option<Holding<'a>>], theirs: &[Option<Holding<'a>>]) -> impl Iterator<Item = Holding<'a>> {
-    ours.iter().enumerate().filter(|&(at, holding)| theirs.get(at) != Some(holding)).filter_map(|(_, holding)| *holding)
+    let changed = ours.iter().enumerate().filter(|&(position, holding)| theirs.get(position) != Some(holding));
+    changed.filter_map(|(_, holding)| *holding)
 }

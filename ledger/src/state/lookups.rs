@@ -11,6 +11,11 @@ use crate::model::policy::Payer;
 use crate::model::request::Submission;
 
 impl Ledger {
+    /// Whether this allocation is live and has started.
+    pub(crate) fn has_started(&self, id: AllocationId) -> bool {
+        self.allocation(id).is_some_and(|allocation| allocation.run().is_some())
+    }
+
     pub fn queued(&self) -> &BTreeSet<AllocationId> {
         &self.indexes.queued
     }
@@ -32,20 +37,20 @@ impl Ledger {
         self.indexes.quota_usage.iter()
     }
 
-    /// Those that depend on `target`, and have never started.
+    /// The allocations that depend on `target` and have never started.
     pub fn dependents(&self, target: AllocationId) -> impl Iterator<Item = AllocationId> {
         self.indexes.dependents.range((target, FIRST)..=(target, LAST)).map(|(_, id)| *id)
     }
 
-    /// The live jobs of this one's user and name, oldest first. An array stands for its tasks.
+    /// The live jobs with the same user and name, oldest first. An array is listed in place of its tasks.
     pub fn jobs_with_same_name<'a>(&'a self, of: &'a Submission) -> impl Iterator<Item = AllocationId> {
-        let is_namesake = |it: &Allocation| (&it.submission.user, &it.submission.name) == (&of.user, &of.name);
+        let has_same_name = |it: &Allocation| (&it.submission.user, &it.submission.name) == (&of.user, &of.name);
         let hash = name_hash(of);
         let candidates = self.indexes.by_job_name.range((hash, FIRST)..=(hash, LAST)).map(|(_, id)| *id);
-        candidates.filter(move |&id| self.allocation(id).is_some_and(|it| is_namesake(it)))
+        candidates.filter(move |&id| self.allocation(id).is_some_and(|it| has_same_name(it)))
     }
 
-    /// The live tasks that have left an array, with their indices.
+    /// The live tasks that have been split from an array, with their indices.
     pub fn tasks_of(&self, array: AllocationId) -> impl Iterator<Item = (u32, AllocationId)> {
         self.indexes.tasks.range((array, 0, FIRST)..=(array, u32::MAX, LAST)).map(|&(_, index, id)| (index, id))
     }
@@ -58,7 +63,9 @@ impl Ledger {
     pub fn is_throttled(&self, queued: &AllocationRecord) -> bool {
         let array = queued.request().options.task.and_then(|task| self.allocation(task.array));
         let placed = |array: AllocationId| self.indexes.task_counts.get(&array).map_or(0, |counts| counts.placed);
-        array.is_some_and(|array| array.request().options.throttle().is_some_and(|most| placed(array.id) >= most))
+        array.is_some_and(|array| {
+            array.request().options.throttle().is_some_and(|throttle| placed(array.id) >= throttle)
+        })
     }
 
     pub fn task(&self, array: AllocationId, index: u32) -> Option<AllocationId> {
@@ -72,6 +79,6 @@ impl Ledger {
     }
 
     pub fn refused_key(&self, digest: KeyDigest) -> Option<&RefusedKey> {
-        self.refused_keys.by_digest.get(&digest)
+        self.refused_keys.get(digest)
     }
 }

@@ -60,22 +60,24 @@ impl Ledger {
     }
 }
 
-/// The root, the reservation's nodes, what it has of pools, and the groups above them. Memory is in the shares.
+/// The graph inside a reservation: the root, the reservation's nodes, its amounts of pools, and the groups above them.
+/// Memory pools are left out, because the shares account for memory.
 fn graph_inside(graph: &Graph, reservation: &Placement) -> Graph {
     let pools = reservation.claims.pools.iter().filter(|claim| claim.kind.as_str() != kinds::MEMORY);
     let amounts: BTreeMap<usize, u64> =
         pools.filter_map(|claim| Some((graph.position(claim.path.as_str())?, claim.amount.max(1)))).collect();
     let nodes = reservation.shares.iter().filter_map(|share| graph.position_of_node(&share.node));
-    let ends = nodes.chain(amounts.keys().copied()).chain((!graph.vertices().is_empty()).then_some(0));
-    let kept: BTreeSet<usize> = ends.flat_map(|at| graph.ancestors(at).chain([at])).collect();
-    let reduced = |at: usize| {
-        let vertex = &graph.vertices()[at].vertex;
-        Vertex { size: amounts.get(&at).map_or(vertex.size, |&amount| amount.min(vertex.size)), ..vertex.clone() }
+    let root = (!graph.vertices().is_empty()).then_some(0);
+    let ends = nodes.chain(amounts.keys().copied()).chain(root);
+    let kept: BTreeSet<usize> = ends.flat_map(|position| graph.ancestors(position).chain([position])).collect();
+    let reduced = |position: usize| {
+        let vertex = &graph.vertices()[position].vertex;
+        Vertex { size: amounts.get(&position).map_or(vertex.size, |&amount| amount.min(vertex.size)), ..vertex.clone() }
     };
     Graph::from_stored(kept.into_iter().map(reduced).collect()).expect("routes from the root of a graph make a graph")
 }
 
-/// `None` if the node has lost all of the share's cores.
+/// The node as if it had only the share's devices. `None` if it no longer has any of the share's cores.
 fn node_reduced_to_share(node: &Node, share: &Share) -> Option<Arc<Node>> {
     let spec = &node.spec;
     let slots: Vec<u32> = share.gpus.iter().filter_map(|gpu| spec.gpu_slot(&gpu.uuid)).collect();

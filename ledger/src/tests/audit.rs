@@ -19,8 +19,8 @@ fn ended(id: u64, start: i64, released: i64, share: Share) -> AllocationRecord {
 }
 
 fn found(records: &[AllocationRecord]) -> Vec<(&'static str, Vec<u64>)> {
-    let breaches = audit(Books::new().ledger.fleet(), records).violations.into_iter();
-    breaches.map(|breach| (breach.guarantee, breach.allocations.iter().map(|id| id.0).collect())).collect()
+    let violations = audit(TestLedger::new().ledger.fleet(), records).violations.into_iter();
+    violations.map(|violation| (violation.guarantee, violation.allocations.iter().map(|id| id.0).collect())).collect()
 }
 
 #[test]

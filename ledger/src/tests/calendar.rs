@@ -13,13 +13,13 @@ proptest! {
         bookings in prop::collection::vec((0..2usize, 0..300i64, 0..8u32, 0..4usize, any::<bool>()), 0..30),
         length in 1..120i64,
     ) {
-        let mut books = Books::new();
+        let mut test = TestLedger::new();
         for (node, start, core, gpus, cancelled) in bookings {
-            if let Ok(id) = books.book(start, share(["a", "b"][node], core, [&[][..], &[0], &[1], &[0, 1]][gpus])) && cancelled {
-                books.update(id, [done()]).unwrap();
+            if let Ok(id) = test.book(start, share(["a", "b"][node], core, [&[][..], &[0], &[1], &[0, 1]][gpus])) && cancelled {
+                test.update(id, [done()]).unwrap();
             }
         }
-        let (fleet, calendar) = (books.ledger.fleet(), books.ledger.calendar());
+        let (fleet, calendar) = (test.ledger.fleet(), test.ledger.calendar());
         let class = fleet.classes().next().unwrap().id;
         for need in [Need::Cores(1), Need::Cores(7), Need::Gpus(1), Need::Gpus(2), Need::WholeNode] {
             let openings: Vec<_> = calendar.openings(&[(class, need)], at(0), minutes(length)).collect();
@@ -31,7 +31,8 @@ proptest! {
                 match need {
                     Need::Cores(count) => prop_assert!(listed || free.cores.len() < count),
                     Need::Gpus(count) => prop_assert!(listed || free.gpus.len() < count || free.cores.is_empty()),
-                    // Here the count says it all, so the index must also list nothing more.
+                    // For these needs the counts decide whether a window fits, so the index must also list no other
+                    // node.
                     Need::WholeNode => prop_assert_eq!(listed, free.cores.len() == 8),
                 }
             }

@@ -1,4 +1,4 @@
-//! G2.
+//! G2: a booking has all that it asked for.
 
 use super::*;
 
@@ -6,7 +6,7 @@ fn construct(resources: Resources, placement: Placement) -> Result<(), String> {
     let queued = AllocationRecord::queued(AllocationId(1), submission(Kind::StreamedJob, resources), at(0));
     let record = AllocationRecord { phase: Phase::Booked(Arc::new(placement)), ..queued };
     let constructed = Allocation::new(record.clone()).map(drop).map_err(|cause| cause.to_string());
-    // The audit has a check of its own, which lets pass only a booking that has too much.
+    // The audit has a check of its own, which must agree, except that it accepts a booking that has too much.
     let is_reported =
         crate::audit::audit(&Fleet::default(), [&record]).violations.iter().any(|it| it.guarantee == "G2");
     let has_too_much = constructed.as_ref().is_err_and(|cause| cause.contains("but 0 were"));
@@ -55,19 +55,19 @@ fn a_booking_has_exactly_what_was_asked() {
 
 #[test]
 fn apply_refuses_fewer_devices_than_asked() {
-    let mut books = Books::new();
-    let id = books.submit(Kind::StreamedJob, gpus(2));
-    assert_refused!(books.update(id, [book(placement(0, [share("a", 0, &[0])]))]), ApplyError::InvalidPlacement { .. });
+    let mut test = TestLedger::new();
+    let id = test.submit(Kind::StreamedJob, gpus(2));
+    assert_refused!(test.update(id, [book(placement(0, [share("a", 0, &[0])]))]), ApplyError::InvalidPlacement { .. });
 }
 
 #[test]
 fn apply_refuses_devices_that_do_not_exist_or_are_out_of_service() {
-    let mut books = Books::new();
-    assert_refused!(books.book(0, share("c", 0, &[])), ApplyError::DoesNotFit(FitError::UnknownNode(_)));
-    assert_refused!(books.book(0, share("a", 0, &[2])), ApplyError::DoesNotFit(FitError::UnknownGpu { .. }));
-    assert_refused!(books.book(0, share("a", 8, &[])), ApplyError::DoesNotFit(FitError::Mismatch(_)));
+    let mut test = TestLedger::new();
+    assert_refused!(test.book(0, share("c", 0, &[])), ApplyError::DoesNotFit(FitError::UnknownNode(_)));
+    assert_refused!(test.book(0, share("a", 0, &[2])), ApplyError::DoesNotFit(FitError::UnknownGpu { .. }));
+    assert_refused!(test.book(0, share("a", 8, &[])), ApplyError::DoesNotFit(FitError::Mismatch(_)));
     assert_refused!(
-        books.book(0, Share { cpus: 2, ..share("a", 0, &[]) }),
+        test.book(0, Share { cpus: 2, ..share("a", 0, &[]) }),
         ApplyError::DoesNotFit(FitError::Mismatch(_))
     );
     let edits: [fn(&mut Node); 7] = [
@@ -80,7 +80,7 @@ fn apply_refuses_devices_that_do_not_exist_or_are_out_of_service() {
         |node| node.condition.strays.gpus = [uuid("a", 0)].into(),
     ];
     for edit in edits {
-        books.put("a", edit).unwrap();
-        assert_refused!(books.book(0, share("a", 0, &[0])), ApplyError::DoesNotFit(_));
+        test.put("a", edit).unwrap();
+        assert_refused!(test.book(0, share("a", 0, &[0])), ApplyError::DoesNotFit(_));
     }
 }

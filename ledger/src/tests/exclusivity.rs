@@ -1,97 +1,97 @@
-//! G1.
+//! G1: no device is booked twice.
 
 use super::*;
 
 #[test]
 fn a_gpu_cannot_be_in_two_overlapping_windows() {
-    let mut books = Books::new();
-    let first = books.book(60, share("a", 0, &[0])).unwrap();
+    let mut test = TestLedger::new();
+    let first = test.book(60, share("a", 0, &[0])).unwrap();
     for start in [1, 59, 60, 119] {
         let expected = ApplyError::GpuAlreadyBooked { node: "a".parse().unwrap(), gpu: uuid("a", 0), holder: first };
-        assert_eq!(books.book(start, share("a", 1, &[1, 0])), Err(expected));
+        assert_eq!(test.book(start, share("a", 1, &[1, 0])), Err(expected));
     }
-    books.book(60, share("a", 1, &[1])).unwrap();
+    test.book(60, share("a", 1, &[1])).unwrap();
 }
 
 #[test]
 fn windows_that_only_touch_do_not_overlap() {
-    let mut books = Books::new();
+    let mut test = TestLedger::new();
     for start in [60, 0, 120] {
-        books.book(start, share("a", 0, &[0])).unwrap();
+        test.book(start, share("a", 0, &[0])).unwrap();
     }
 }
 
 #[test]
 fn a_core_cannot_be_in_two_overlapping_windows() {
-    let mut books = Books::new();
-    books.book(0, share("a", 3, &[])).unwrap();
-    assert_refused!(books.book(30, share("a", 3, &[])), ApplyError::CoreAlreadyBooked { core: 3, .. });
-    books.book(30, share("b", 3, &[])).unwrap();
+    let mut test = TestLedger::new();
+    test.book(0, share("a", 3, &[])).unwrap();
+    assert_refused!(test.book(30, share("a", 3, &[])), ApplyError::CoreAlreadyBooked { core: 3, .. });
+    test.book(30, share("b", 3, &[])).unwrap();
 }
 
 #[test]
 fn memory_is_counted_at_its_fullest_instant() {
-    let mut books = Books::new();
+    let mut test = TestLedger::new();
     let with = |core, memory_mib| Share { memory_mib, ..share("a", core, &[]) };
-    books.book(0, with(0, 5000)).unwrap();
-    books.book(60, with(1, 5000)).unwrap();
-    assert_refused!(books.book(30, with(2, 3001)), ApplyError::MemoryOverbooked { free_mib: 3000, .. });
-    books.book(30, with(2, 3000)).unwrap();
+    test.book(0, with(0, 5000)).unwrap();
+    test.book(60, with(1, 5000)).unwrap();
+    assert_refused!(test.book(30, with(2, 3001)), ApplyError::MemoryOverbooked { free_mib: 3000, .. });
+    test.book(30, with(2, 3000)).unwrap();
 }
 
 #[test]
 fn the_next_holder_starts_only_after_the_node_confirms_the_release() {
-    let mut books = Books::new();
-    let first = books.run(share("a", 0, &[0]));
-    let next = books.book(60, share("a", 1, &[0])).unwrap();
-    books.now = at(60);
-    books.update(first, [done()]).unwrap();
-    assert_refused!(books.update(next, [Action::Start]), ApplyError::GpuAlreadyBooked { holder, .. } if holder == first);
-    books.update(first, [release("a")]).unwrap();
-    books.update(next, [Action::Start]).unwrap();
+    let mut test = TestLedger::new();
+    let first = test.run(share("a", 0, &[0]));
+    let next = test.book(60, share("a", 1, &[0])).unwrap();
+    test.now = at(60);
+    test.update(first, [done()]).unwrap();
+    assert_refused!(test.update(next, [Action::Start]), ApplyError::GpuAlreadyBooked { holder, .. } if holder == first);
+    test.update(first, [release("a")]).unwrap();
+    test.update(next, [Action::Start]).unwrap();
 }
 
 #[test]
 fn devices_not_released_by_the_end_of_their_window_cannot_be_booked_for_any_time() {
-    let mut books = Books::new();
-    books.run(share("a", 0, &[0]));
-    books.now = at(61);
-    assert_refused!(books.book(9999, share("a", 1, &[0])), ApplyError::GpuAlreadyBooked { .. });
+    let mut test = TestLedger::new();
+    test.run(share("a", 0, &[0]));
+    test.now = at(61);
+    assert_refused!(test.book(9999, share("a", 1, &[0])), ApplyError::GpuAlreadyBooked { .. });
 }
 
 #[test]
 fn release_is_per_node() {
-    let mut books = Books::new();
-    let id = books.submit(Kind::StreamedJob, gpus(2));
+    let mut test = TestLedger::new();
+    let id = test.submit(Kind::StreamedJob, gpus(2));
     let both = placement(0, [share("a", 0, &[0]), share("b", 0, &[0])]);
-    books.update(id, [book(both), Action::Start, done(), release("a")]).unwrap();
-    books.book(0, share("a", 0, &[0])).unwrap();
-    assert_refused!(books.book(0, share("b", 0, &[0])), ApplyError::GpuAlreadyBooked { .. });
+    test.update(id, [book(both), Action::Start, done(), release("a")]).unwrap();
+    test.book(0, share("a", 0, &[0])).unwrap();
+    assert_refused!(test.book(0, share("b", 0, &[0])), ApplyError::GpuAlreadyBooked { .. });
 }
 
 #[test]
 fn a_gpu_goes_by_its_uuid_when_a_reboot_renumbers_it() {
-    let mut books = Books::new();
-    books.book(0, share("a", 0, &[0])).unwrap();
-    books.put("a", |node| node.spec.gpus.reverse()).unwrap();
-    assert_refused!(books.book(0, share("a", 1, &[0])), ApplyError::GpuAlreadyBooked { .. });
-    books.book(0, share("a", 1, &[1])).unwrap();
+    let mut test = TestLedger::new();
+    test.book(0, share("a", 0, &[0])).unwrap();
+    test.put("a", |node| node.spec.gpus.reverse()).unwrap();
+    assert_refused!(test.book(0, share("a", 1, &[0])), ApplyError::GpuAlreadyBooked { .. });
+    test.book(0, share("a", 1, &[1])).unwrap();
 }
 
 #[test]
 fn a_gpu_that_moves_to_another_node_is_not_booked_again_there() {
-    let mut books = Books::new();
-    books.book(0, share("a", 0, &[0])).unwrap();
-    assert_refused!(books.put("a", |node| drop(node.spec.gpus.remove(0))), ApplyError::GpuStillHeld { .. });
-    books.put("b", |node| node.spec.gpus[0].uuid = uuid("a", 0)).unwrap();
+    let mut test = TestLedger::new();
+    test.book(0, share("a", 0, &[0])).unwrap();
+    assert_refused!(test.put("a", |node| drop(node.spec.gpus.remove(0))), ApplyError::GpuStillHeld { .. });
+    test.put("b", |node| node.spec.gpus[0].uuid = uuid("a", 0)).unwrap();
     let moved = Share { gpus: share("a", 0, &[0]).gpus, ..share("b", 0, &[]) };
-    assert_refused!(books.book(0, moved), ApplyError::DoesNotFit(FitError::GpuOutOfService { .. }));
-    books.book(0, share("b", 1, &[1])).unwrap();
+    assert_refused!(test.book(0, moved), ApplyError::DoesNotFit(FitError::GpuOutOfService { .. }));
+    test.book(0, share("b", 1, &[1])).unwrap();
 }
 
 #[test]
 fn an_entry_is_refused_whole() {
-    let mut books = Books::new();
+    let mut test = TestLedger::new();
     let ids = [1, 2].map(AllocationId);
     let changes = ids.into_iter().flat_map(|id| {
         let action = book(placement(0, [share("c", id.0 as u32, &[0])]));
@@ -101,8 +101,8 @@ fn an_entry_is_refused_whole() {
         ]
     });
     let changes: Vec<_> = [Change::PutNode(Arc::new(node("c")))].into_iter().chain(changes).collect();
-    assert_refused!(books.apply(changes), ApplyError::GpuAlreadyBooked { .. });
-    assert!(books.ledger.fleet().node("c").is_none() && books.ledger.allocation(ids[0]).is_none());
+    assert_refused!(test.apply(changes), ApplyError::GpuAlreadyBooked { .. });
+    assert!(test.ledger.fleet().node("c").is_none() && test.ledger.allocation(ids[0]).is_none());
 }
 
 #[test]

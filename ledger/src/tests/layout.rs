@@ -4,16 +4,16 @@ use super::*;
 
 /// Node `a` has two sockets of four cores with two threads, and a GPU near each.
 fn try_booking(resources: Resources, share: Share) -> Result<(), String> {
-    let mut books = Books::new();
+    let mut test = TestLedger::new();
     let shape = |node: &mut Node| {
         node.spec.topology = Arc::new(Topology::uniform(1, 2, 4, 2));
         (0..)
             .zip(&mut node.spec.gpus)
             .for_each(|(socket, gpu)| gpu.near_cores = (socket * 4..socket * 4 + 4).collect());
     };
-    books.put("a", shape).unwrap();
-    let id = books.submit(Kind::StreamedJob, resources);
-    books.update(id, [book(placement(0, [share]))]).map(drop).map_err(|refusal| refusal.to_string())
+    test.put("a", shape).unwrap();
+    let id = test.submit(Kind::StreamedJob, resources);
+    test.update(id, [book(placement(0, [share]))]).map(drop).map_err(|refusal| refusal.to_string())
 }
 
 fn holding(tasks: u32, cores: &[u32], gpus: &[u32]) -> Share {
@@ -97,12 +97,12 @@ fn an_arbitrary_distribution_fixes_the_tasks_on_each_node() {
     let list: Vec<NodeName> = ["b", "a", "b"].map(|name| name.parse().unwrap()).into();
     let mut resources = Resources { named_nodes: list.iter().cloned().collect(), ..Resources::default() };
     resources.layout.distribution = Distribution::Arbitrary(list);
-    let mut books = Books::new();
-    let id = books.submit(Kind::StreamedJob, resources);
+    let mut test = TestLedger::new();
+    let id = test.submit(Kind::StreamedJob, resources);
     let on = |node, tasks| Share { tasks, cpus: 2, cores: BitSet::first_n(2), ..share(node, 0, &[]) };
     assert_refused!(
-        books.update(id, [book(placement(0, [on("a", 2), on("b", 1)]))]),
+        test.update(id, [book(placement(0, [on("a", 2), on("b", 1)]))]),
         ApplyError::InvalidPlacement { .. }
     );
-    books.update(id, [book(placement(0, [on("a", 1), on("b", 2)]))]).unwrap();
+    test.update(id, [book(placement(0, [on("a", 1), on("b", 2)]))]).unwrap();
 }

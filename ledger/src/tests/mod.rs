@@ -71,7 +71,7 @@ fn share(node: &str, core: u32, gpus: &[u32]) -> Share {
     }
 }
 
-/// For an hour.
+/// A placement that starts at this minute and lasts an hour.
 fn placement(start: i64, shares: impl Into<Vec<Share>>) -> Placement {
     Placement {
         window: Window::starting(at(start), minutes(60)),
@@ -110,17 +110,17 @@ fn book(placement: Placement) -> Action {
     Action::Book(Arc::new(placement))
 }
 
-/// Nodes `a` and `b`.
-struct Books {
+/// A ledger with the nodes `a` and `b`, and a clock that the test sets.
+struct TestLedger {
     ledger: Ledger,
     now: Time,
 }
 
-impl Books {
+impl TestLedger {
     fn new() -> Self {
-        let mut books = Self { ledger: Ledger::default(), now: at(0) };
-        books.apply(["a", "b"].map(|name| Change::PutNode(Arc::new(node(name))))).unwrap();
-        books
+        let mut test = Self { ledger: Ledger::default(), now: at(0) };
+        test.apply(["a", "b"].map(|name| Change::PutNode(Arc::new(node(name))))).unwrap();
+        test
     }
 
     /// Also checks that a refused entry leaves no trace, and that an accepted one passes the audit.
@@ -150,7 +150,7 @@ impl Books {
         id
     }
 
-    /// In one entry.
+    /// Applies the actions in one entry.
     fn update(&mut self, id: AllocationId, actions: impl IntoIterator<Item = Action>) -> Result<Applied, ApplyError> {
         let versions = self.ledger.live(id)?.version..;
         self.apply(Vec::from_iter(versions.zip(actions).map(|(version, action)| Change::Update {
@@ -160,7 +160,7 @@ impl Books {
         })))
     }
 
-    /// Submits a job that asks for as many GPUs as the share has, and books it.
+    /// Submits a job that asks for as many GPUs as the share has, and test it.
     fn book(&mut self, start: i64, share: Share) -> Result<AllocationId, ApplyError> {
         let id = self.submit(Kind::StreamedJob, gpus(share.gpus.len() as u32));
         self.update(id, [book(placement(start, [share]))]).map(|_| id)

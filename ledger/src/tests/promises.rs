@@ -1,4 +1,4 @@
-//! G4.
+//! G4: a promised start is kept, or waived for a recorded cause.
 
 use super::*;
 
@@ -8,22 +8,21 @@ fn rebook(start: i64, gpu: u32) -> [Action; 2] {
 
 #[test]
 fn a_flexible_booking_may_move_within_its_promise_and_no_further() {
-    let mut books = Books::new();
-    let id = books.book(100, share("a", 0, &[0])).unwrap();
-    books.update(id, rebook(50, 1)).unwrap();
-    books.update(id, rebook(100, 0)).unwrap();
-    assert_eq!(books.update(id, rebook(101, 0)).unwrap_err(), ApplyError::BrokenPromise { id, promised: at(100) });
-    assert_refused!(books.update(id, [Action::Unbook(MoveCause::PulledForward)]), ApplyError::BrokenPromise { .. });
+    let mut test = TestLedger::new();
+    let id = test.book(100, share("a", 0, &[0])).unwrap();
+    test.update(id, rebook(50, 1)).unwrap();
+    test.update(id, rebook(100, 0)).unwrap();
+    assert_eq!(test.update(id, rebook(101, 0)).unwrap_err(), ApplyError::BrokenPromise { id, promised: at(100) });
+    assert_refused!(test.update(id, [Action::Unbook(MoveCause::PulledForward)]), ApplyError::BrokenPromise { .. });
 }
 
 #[test]
 fn a_promise_is_set_aside_only_with_a_recorded_cause() {
-    let mut books = Books::new();
-    let id = books.book(100, share("a", 0, &[0])).unwrap();
-    books
-        .update(id, [Action::WaivePromise(ExceptionCause::LostHardware), book(placement(200, [share("b", 0, &[0])]))])
+    let mut test = TestLedger::new();
+    let id = test.book(100, share("a", 0, &[0])).unwrap();
+    test.update(id, [Action::WaivePromise(ExceptionCause::LostHardware), book(placement(200, [share("b", 0, &[0])]))])
         .unwrap();
-    let allocation = books.ledger.live(id).unwrap();
+    let allocation = test.ledger.live(id).unwrap();
     assert_eq!(allocation.promise, Some(Promise::StartBy(at(200))));
     assert_eq!(
         allocation.exceptions,
@@ -33,42 +32,42 @@ fn a_promise_is_set_aside_only_with_a_recorded_cause() {
 
 #[test]
 fn a_reservation_may_change_devices_and_never_its_time() {
-    let mut books = Books::new();
-    let id = books.submit(Kind::Reservation, gpus(1));
-    books.update(id, [book(placement(100, [share("a", 0, &[0])]))]).unwrap();
-    books.update(id, rebook(100, 1)).unwrap();
-    assert_refused!(books.update(id, rebook(99, 0)), ApplyError::FixedWindowMoved { .. });
+    let mut test = TestLedger::new();
+    let id = test.submit(Kind::Reservation, gpus(1));
+    test.update(id, [book(placement(100, [share("a", 0, &[0])]))]).unwrap();
+    test.update(id, rebook(100, 1)).unwrap();
+    assert_refused!(test.update(id, rebook(99, 0)), ApplyError::FixedWindowMoved { .. });
     let excused = [Action::WaivePromise(ExceptionCause::Outage)].into_iter().chain(rebook(101, 0));
-    assert_refused!(books.update(id, excused), ApplyError::FixedWindowMoved { .. });
+    assert_refused!(test.update(id, excused), ApplyError::FixedWindowMoved { .. });
 }
 
 #[test]
 fn a_fixed_window_starts_late_only_with_a_recorded_cause() {
-    let mut books = Books::new();
-    let id = books.submit(Kind::Reservation, gpus(1));
-    books.update(id, [book(placement(100, [share("a", 0, &[0])]))]).unwrap();
-    books.now = at(101);
-    assert_refused!(books.update(id, [Action::Start]), ApplyError::BrokenPromise { .. });
-    books.update(id, [Action::WaivePromise(ExceptionCause::Outage), Action::Start]).unwrap();
-    assert_eq!(books.ledger.live(id).unwrap().visible_window(), Some(Window { start: at(101), end: at(160) }));
+    let mut test = TestLedger::new();
+    let id = test.submit(Kind::Reservation, gpus(1));
+    test.update(id, [book(placement(100, [share("a", 0, &[0])]))]).unwrap();
+    test.now = at(101);
+    assert_refused!(test.update(id, [Action::Start]), ApplyError::BrokenPromise { .. });
+    test.update(id, [Action::WaivePromise(ExceptionCause::Outage), Action::Start]).unwrap();
+    assert_eq!(test.ledger.live(id).unwrap().visible_window(), Some(Window { start: at(101), end: at(160) }));
 }
 
 #[test]
 fn a_flexible_job_starts_only_at_the_head_of_its_window() {
-    let mut books = Books::new();
-    let id = books.book(100, share("a", 0, &[0])).unwrap();
+    let mut test = TestLedger::new();
+    let id = test.book(100, share("a", 0, &[0])).unwrap();
     let moment = Span::from_millis(1);
     for now in [at(100) - moment, at(100) + START_TOLERANCE + moment] {
-        books.now = now;
-        assert_refused!(books.update(id, [Action::Start]), ApplyError::OutsideWindow { .. });
+        test.now = now;
+        assert_refused!(test.update(id, [Action::Start]), ApplyError::OutsideWindow { .. });
     }
-    books.now = at(100) + START_TOLERANCE;
-    books.update(id, [Action::Start]).unwrap();
+    test.now = at(100) + START_TOLERANCE;
+    test.update(id, [Action::Start]).unwrap();
 }
 
 #[test]
 fn nothing_is_booked_in_the_past() {
-    let mut books = Books::new();
-    books.now = at(10);
-    assert_refused!(books.book(9, share("a", 0, &[0])), ApplyError::WrongStart { .. });
+    let mut test = TestLedger::new();
+    test.now = at(10);
+    assert_refused!(test.book(9, share("a", 0, &[0])), ApplyError::WrongStart { .. });
 }

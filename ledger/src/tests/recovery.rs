@@ -4,13 +4,13 @@ use super::*;
 
 #[test]
 fn a_recovered_attempt_is_from_an_earlier_epoch_and_has_its_devices_to_itself() {
-    let mut books = Books::new();
-    books.apply([Change::BeginEpoch { epoch: Epoch(5), next_id: AllocationId(10) }]).unwrap();
+    let mut test = TestLedger::new();
+    test.apply([Change::BeginEpoch { epoch: Epoch(5), next_id: AllocationId(10) }]).unwrap();
     let mut recover = |id, epoch, core, gpu| {
         let run = Run::starting(Epoch(epoch), Arc::new(placement(0, [share("a", core, &[gpu])])), at(0));
         let queued = AllocationRecord::queued(AllocationId(id), submission(Kind::StreamedJob, gpus(1)), at(0));
         let running = Allocation::new(AllocationRecord { phase: Phase::Running(Box::new(run)), attempt: 1, ..queued });
-        books.apply([Change::Recover { allocation: Arc::new(running.unwrap()), replaces_ended: None }]).err()
+        test.apply([Change::Recover { allocation: Arc::new(running.unwrap()), replaces_ended: None }]).err()
     };
     assert_eq!(recover(1, 4, 0, 0), None);
     for (core, gpu) in [(1, 0), (0, 1)] {

@@ -31,7 +31,7 @@ fn counts_that_no_fleet_could_meet_are_refused_with_their_cause() {
 }
 
 #[test]
-fn the_policy_and_the_time_fill_in_a_wish() {
+fn the_policy_and_the_time_fill_in_a_request_spec() {
     let policy = Policy { max_limit: minutes(600), ..Policy::default() };
     let resolve = |limit, start| {
         let request = RequestSpec { limit, start, ..RequestSpec::default() }.resolve(&policy, at(100))?;

@@ -3,14 +3,14 @@
 use crate::base::IndexSet;
 use crate::model::run::{EndState, Outcome};
 
-/// An array is one record. A task leaves it, under an id of its own, when it is booked.
+/// An array is one record. When a task is booked, it is split from the array and gets an id of its own.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct ArrayProgress {
-    /// Still part of this record.
+    /// The tasks that have not been split from the array.
     pub waiting: IndexSet,
     pub succeeded: IndexSet,
     pub failed: IndexSet,
-    /// Why it was stopped. It ends so once its last task has.
+    /// Set if the array was stopped. It ends with this outcome once its last task has ended.
     pub stopped: Option<Outcome>,
 }
 

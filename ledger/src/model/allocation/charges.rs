@@ -5,7 +5,8 @@ use super::record::AllocationRecord;
 use crate::model::placement::Placement;
 
 impl AllocationRecord {
-    /// A job inside a reservation is paid for with the reservation.
+    /// The placement that its payers are charged for. A job inside a reservation has none, because the reservation is
+    /// charged.
     pub(crate) fn charged_placement(&self) -> Option<&Placement> {
         self.placement().filter(|_| self.request().options.within.is_none()).map(AsRef::as_ref)
     }
@@ -15,7 +16,7 @@ impl AllocationRecord {
         self.charged_placement().map_or(0, Placement::kept_milli_gpus)
     }
 
-    /// For an array, the tasks that have not left it.
+    /// How many waiting jobs it counts as. An array counts each task that has not been split from it.
     pub fn waiting_jobs(&self) -> u64 {
         match &self.progress {
             Some(progress) if self.is_live() => progress.waiting.len(),
@@ -23,7 +24,7 @@ impl AllocationRecord {
         }
     }
 
-    /// A task's are its array's.
+    /// The size of its stored script, arguments and environment. A task uses those of its array, and so has none.
     pub fn own_work_bytes(&self) -> u64 {
         if self.request().options.task.is_some() { 0 } else { self.submission.work_bytes.into() }
     }

@@ -15,20 +15,21 @@ impl Allocation {
     /// The only constructor: `apply` and every decoder go through it.
     pub fn new(record: AllocationRecord) -> Result<Self, InvalidPlacement> {
         record.request().resources.check_structure()?;
-        if record.progress.is_some() != record.request().options.array.is_some()
-            || record.progress.is_some() && record.placement().is_some()
-        {
+        let is_array = record.request().options.array.is_some();
+        if record.progress.is_some() != is_array || is_array && record.placement().is_some() {
             return Err(InvalidPlacement::InconsistentArray);
         }
         if let Some(placement) = record.placement() {
             placement.check_complete(&record.submission.kind, record.request())?;
         }
-        if let Some(run) = record.run()
-            && (run.released.len() != run.placement.shares.len()
-                || record.is_live() == run.unreleased_shares().next().is_none()
-                || !run.steps.iter().all(|step| step.is_inside(&run.placement)))
-        {
-            return Err(InvalidPlacement::InconsistentRun);
+        if let Some(run) = record.run() {
+            let has_unreleased_share = run.unreleased_shares().next().is_some();
+            let is_consistent = run.released.len() == run.placement.shares.len()
+                && record.is_live() == has_unreleased_share
+                && run.steps.iter().all(|step| step.is_inside(&run.placement));
+            if !is_consistent {
+                return Err(InvalidPlacement::InconsistentRun);
+            }
         }
         Ok(Self(record))
     }

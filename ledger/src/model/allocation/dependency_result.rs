@@ -5,13 +5,13 @@ use super::record::AllocationRecord;
 use crate::base::{IndexSet, Time};
 use crate::model::run::EndState;
 
-/// What is kept of an ended allocation for as long as another depends on it.
+/// How an allocation ended. It is kept for as long as a live job depends on it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct DependencyResult {
     /// When it started or, if it never did, ended.
     pub began: Time,
     pub end_state: EndState,
-    /// `None` if it was no array.
+    /// For an array, the tasks that succeeded.
     pub succeeded: Option<IndexSet>,
 }
 

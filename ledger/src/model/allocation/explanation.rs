@@ -35,13 +35,13 @@ pub enum Obstacle {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct WaitFacts {
-    /// Whose cap or bound it is, or the account that its user may no longer use.
+    /// The payer whose cap or bound applies, or the account that its user may no longer use.
     pub payer: Option<Payer>,
-    /// A key of the policy, and its value.
+    /// The key of the policy that applies, and its value.
     pub rule: Option<(&'static str, u64)>,
-    /// The first few that it waits for.
+    /// The first few nodes that it waits for.
     pub nodes: Vec<NodeName>,
-    /// Those that its user may no longer use.
+    /// The partitions that its user may no longer use.
     pub partitions: Vec<Label>,
 }
 

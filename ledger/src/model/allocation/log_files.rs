@@ -6,8 +6,8 @@ use crate::model::request::{LogPathContext, LogPaths};
 impl LogPaths {
     /// Gives absolute paths. `%N` stays as it is until the job has nodes.
     pub fn expand(&self, allocation: &AllocationRecord) -> Self {
-        let writer = LogPathContext::for_script(allocation);
-        let absolute = |pattern: &String| match writer.expand(pattern) {
+        let context = LogPathContext::for_script(allocation);
+        let absolute = |pattern: &String| match context.expand(pattern) {
             path if pattern.starts_with('/') => path,
             path => format!("{}/{path}", self.directory.trim_end_matches('/')),
         };

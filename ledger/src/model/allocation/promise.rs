@@ -1,11 +1,11 @@
-//! What a user was told, and the record of each time that a booking moved or a promise could not be kept (G4).
+//! Promised start times (G4), and the records of bookings that moved and promises that were waived.
 
 use std::fmt;
 
 use crate::base::{AllocationId, Time, Window};
 use crate::model::request::Submission;
 
-/// What the user was told at the first booking (G4).
+/// The start time that the user was promised at the first booking.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Promise {
     StartBy(Time),
@@ -44,6 +44,7 @@ impl fmt::Display for ExceptionCause {
     }
 }
 
+/// A record that a promise was waived.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct PromiseException {
     pub at: Time,
@@ -51,13 +52,14 @@ pub struct PromiseException {
     pub promised: Time,
 }
 
-/// A booking was taken back. Its promise stands unless an exception, or its user, set it aside.
+/// A record that a booking was moved or withdrawn. Its promise still holds, unless it was waived or its user gave it
+/// up.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Move {
     pub at: Time,
     pub cause: MoveCause,
     pub from: Time,
-    /// `None` if it went back to the queue. The same as `from` if only its devices changed.
+    /// The new start, or `None` if it went back to the queue. It equals `from` if only the devices changed.
     pub to: Option<Time>,
 }
 
@@ -65,7 +67,7 @@ pub struct Move {
 pub enum MoveCause {
     /// Devices came free sooner.
     PulledForward,
-    /// For this allocation's exact window or longer limit.
+    /// It made room for the exact window or the longer limit of this other allocation.
     MadeRoom(AllocationId),
     /// It was updated or held.
     ByRequest,

@@ -1,4 +1,4 @@
-//! An allocation: a request, and how far it has come.
+//! The fields of an allocation, and what follows from them.
 
 use std::sync::Arc;
 
@@ -10,10 +10,12 @@ use super::promise::{Move, Promise, PromiseException};
 use crate::base::{AllocationId, Epoch, Label, NodeName, Time, Window};
 use crate::model::fleet::Fleet;
 use crate::model::placement::{Placement, Share};
-use crate::model::request::{Kind, Request, Submission};
+use crate::model::request::{Array, Kind, Request, Submission};
 use crate::model::run::{EndState, Outcome, Run, Step};
 
-/// The fields of an [`Allocation`], unchecked. A million may be in memory, so what most of them lack is boxed or thin.
+/// The unchecked fields of an [`Allocation`](crate::Allocation).
+///
+/// A million may be in memory, so fields that are usually empty are boxed or use `ThinVec`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct AllocationRecord {
     pub id: AllocationId,
@@ -23,26 +25,26 @@ pub struct AllocationRecord {
     pub submitted: Time,
     pub phase: Phase,
     pub promise: Option<Promise>,
-    /// The latest few, oldest first.
+    /// The latest few waived promises, oldest first.
     pub exceptions: ThinVec<PromiseException>,
     /// How many times it has started.
     pub attempt: u32,
     pub held: Option<Box<JobHold>>,
-    /// The latest few, oldest first.
+    /// The latest few moves of its booking, oldest first.
     pub moves: ThinVec<Move>,
     /// Set for an array, which stays queued until its last task has ended.
     pub progress: Option<Box<ArrayProgress>>,
-    /// An attempt was given up on a silent node, where it may still be writing to its files.
+    /// An earlier attempt was abandoned on a silent node, where it may still be writing to the job's files.
     pub abandoned: bool,
-    /// It is known only from its nodes, since a restore forgot it. With no command stored, it cannot run again.
+    /// It was recovered from its nodes after a restore. Its command is not stored, so it cannot run again.
     pub work_lost: bool,
 }
 
-/// Why it may not start until someone lets it go.
+/// A hold, which keeps a job from starting until someone releases it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct JobHold {
     pub reason: String,
-    /// Then only an operator may let it go.
+    /// If true, only an operator may release it.
     pub by_operator: bool,
 }
 
@@ -53,30 +55,30 @@ impl JobHold {
 }
 
 impl AllocationRecord {
+    /// A newly submitted allocation.
     pub fn queued(id: AllocationId, submission: Arc<Submission>, submitted: Time) -> Self {
-        let terms = &submission.request.options;
-        let held = terms.hold.then(|| JobHold::new("it was submitted with a hold").into());
-        let progress = terms
-            .array
-            .as_ref()
-            .map(|array| Box::new(ArrayProgress { waiting: array.indices.clone(), ..ArrayProgress::default() }));
-        let (phase, promise, exceptions, moves) = (Phase::Queued, None, ThinVec::new(), ThinVec::new());
-        let (version, attempt, abandoned, work_lost) = (1, 0, false, false);
+        let options = &submission.request.options;
+        let all_waiting = |array: &Array| ArrayProgress { waiting: array.indices.clone(), ..ArrayProgress::default() };
         Self {
             id,
-            version,
-            submission,
+            version: 1,
             submitted,
-            phase,
-            promise,
-            exceptions,
-            attempt,
-            held,
-            moves,
-            progress,
-            abandoned,
-            work_lost,
+            phase: Phase::Queued,
+            promise: None,
+            exceptions: ThinVec::new(),
+            attempt: 0,
+            held: options.hold.then(|| JobHold::new("it was submitted with a hold").into()),
+            moves: ThinVec::new(),
+            progress: options.array.as_ref().map(all_waiting).map(Box::new),
+            abandoned: false,
+            work_lost: false,
+            submission,
         }
+    }
+
+    /// A copy with the next version number, to be changed and stored in place of this one.
+    pub(crate) fn next_version(&self) -> Self {
+        Self { version: self.version + 1, ..self.clone() }
     }
 
     pub fn request(&self) -> &Request {
@@ -115,7 +117,7 @@ impl AllocationRecord {
         }
     }
 
-    /// Booked, or in use and not yet released.
+    /// The shares that are booked, or in use and not yet released.
     pub fn held_shares(&self) -> impl Iterator<Item = &Share> {
         let shares = self.placement().into_iter().flat_map(|placement| &placement.shares).enumerate();
         shares.filter(|&(at, _)| self.run().is_none_or(|run| run.released[at].is_none())).map(|(_, share)| share)
@@ -134,7 +136,7 @@ impl AllocationRecord {
         self.request().options.may_be_cut_short() && self.placement().is_some_and(is_short)
     }
 
-    /// Whether its time may still change: it has not started, and has been told no fixed window.
+    /// Whether its time may still change: it has not started, and was not promised a fixed window.
     pub fn is_movable(&self) -> bool {
         matches!(self.phase, Phase::Queued | Phase::Booked(_)) && !matches!(self.promise, Some(Promise::Fixed(_)))
     }
@@ -143,7 +145,7 @@ impl AllocationRecord {
         !matches!(self.phase, Phase::Ended { .. })
     }
 
-    /// When its work is stopped. A flexible job that started a moment late still gets its whole limit.
+    /// When its work is told to stop. A flexible job that started a moment late still gets its whole limit.
     pub fn deadline(&self) -> Option<Time> {
         let placement = self.placement()?;
         Some(match self.run() {
@@ -158,13 +160,14 @@ impl AllocationRecord {
         if let Phase::Ended { at, .. } = self.phase { Some(at) } else { None }
     }
 
-    /// The start and end that users see: as booked, then as really held. A job's margin is never part of it.
+    /// The start and end that users see: as booked at first, and later as really held. A job's handover margin is left
+    /// out.
     pub fn visible_window(&self) -> Option<Window> {
         let booked = self.placement()?.window;
         let start = self.run().map_or(booked.start, |run| run.started + run.clock_step);
         let limit = if self.submission.kind.is_job() { self.deadline()? } else { booked.end };
         let end = match self.phase {
-            // From its first release on, another may have that node.
+            // It ends at its first release, because another allocation may have that node from then on.
             Phase::Ended { .. } => {
                 let run = self.run()?;
                 run.released.iter().flatten().copied().chain(run.confirmed_until).fold(limit, Time::min)
@@ -174,13 +177,14 @@ impl AllocationRecord {
         Some(Window { start, end: end.max(start) })
     }
 
-    /// The partition that its first node is in, preferring one that was asked for, and then one that has every node.
+    /// The partition to show for it. This is one that its first node is in: preferably one that it asked for, and
+    /// otherwise one that has every node.
     pub fn partition<'a>(&'a self, fleet: &'a Fleet) -> Option<&'a Label> {
         let asked = &self.request().resources.partitions;
         let node = self.placement().and_then(|placement| fleet.node(placement.shares.first()?.node.as_str()));
         let offered = || node.into_iter().flat_map(|node| &node.spec.partitions);
-        let chosen = asked.iter().find(|&partition| offered().any(|it| it == partition)).or(asked.first());
-        chosen.or_else(|| fleet.common_partition()).or_else(|| offered().next())
+        let asked_and_offered = asked.iter().find(|&partition| offered().any(|it| it == partition));
+        asked_and_offered.or(asked.first()).or_else(|| fleet.common_partition()).or_else(|| offered().next())
     }
 
     /// A job's own command, and where it runs.
@@ -194,7 +198,7 @@ impl AllocationRecord {
         Some(Step { tasks, ..Step::default() })
     }
 
-    /// Whether it is an array that this task has not left.
+    /// Whether it is an array from which this task has not been split.
     pub fn has_waiting_task(&self, index: u32) -> bool {
         self.progress.as_ref().is_some_and(|progress| progress.waiting.contains(index))
     }
@@ -210,18 +214,20 @@ impl AllocationRecord {
         renewals.rfind(|it| it.node == *node && it.after_step < step).map_or(self.attempt, |renewal| renewal.number)
     }
 
-    /// Whether an attempt that a node reports came after all that this record knows, and nobody has ended it since.
+    /// Whether an attempt that a node reports is newer than everything in this record, and nobody has ended the
+    /// allocation since.
     pub fn is_older_than(&self, epoch: Epoch, attempt: u32) -> bool {
         match self.run() {
             _ if self.outcome().is_some_and(|outcome| outcome.ordered_in > epoch) => false,
             Some(run) if run.epoch != epoch => run.epoch < epoch,
-            // A later number is only a renewal on one node.
+            // For a reservation, a higher number only means a renewal on one node.
             Some(_) if self.submission.kind == Kind::Reservation => false,
             _ => self.attempt < attempt,
         }
     }
 
-    /// Whether a run that ends so can be followed by another: by its user's wish, or since nothing is known to have run.
+    /// Whether a run with this outcome may be followed by another: because its user asked for that, or because a node
+    /// failed before anything is known to have run.
     pub fn may_run_again(&self, run: &Run, outcome: &Outcome) -> bool {
         !self.submission.is_fixed()
             && !self.work_lost

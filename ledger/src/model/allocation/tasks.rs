@@ -18,7 +18,7 @@ pub struct Task {
 }
 
 impl Task {
-    /// With all of the share's GPUs.
+    /// A task on these threads, with all of the share's GPUs.
     fn with_all_gpus(share: &Share, threads: &[Thread]) -> Self {
         let cores = match threads {
             [] => share.cores.clone(),
@@ -28,17 +28,17 @@ impl Task {
         Self { rank: 0, command: 0, cores, threads: threads.to_vec(), gpus }
     }
 
-    /// It is one of `count` tasks that have only `portion`.
-    fn narrowed_to(self, share: &Share, portion: &StepShare, local_rank: usize, count: usize) -> Self {
-        let each = portion.threads.len() / count;
-        let (cores, threads) = match &portion.threads[local_rank * each..][..each] {
+    /// Restricts the task to its part of `step_share`, which is divided among `count` tasks.
+    fn narrowed_to(self, share: &Share, step_share: &StepShare, local_rank: usize, count: usize) -> Self {
+        let each = step_share.threads.len() / count;
+        let (cores, threads) = match &step_share.threads[local_rank * each..][..each] {
             [] => (self.cores, self.threads),
             own => (own.iter().map(|thread| thread.core()).collect(), own.to_vec()),
         };
-        let all = portion.gpus.iter().map(|position| share.gpus[position as usize].uuid.clone());
-        let has_all = portion.gpus.len() as usize == share.gpus.len();
-        let gpus = match portion.gpus_per_task as usize {
-            // Those that were set aside for it lie near its cores.
+        let all = step_share.gpus.iter().map(|position| share.gpus[position as usize].uuid.clone());
+        let has_all = step_share.gpus.len() as usize == share.gpus.len();
+        let gpus = match step_share.gpus_per_task as usize {
+            // Keep the GPUs that were set aside for the task if they will do, because they are near its cores.
             each if has_all && [0, self.gpus.len()].contains(&each) => self.gpus,
             0 => all.collect(),
             each => all.skip(local_rank * each).take(each).collect(),
@@ -48,33 +48,35 @@ impl Task {
 }
 
 impl AllocationRecord {
-    /// In order of local rank. Empty if the step has none there.
+    /// The tasks of `step` on `node`, in order of local rank. Empty if the step has none there.
     pub fn tasks_on(&self, step: &Step, node: &NodeName) -> Vec<Task> {
         let Some(placement) = self.placement() else { return Vec::new() };
-        let (Some(share), Some(at)) =
-            (placement.share_index(node), step.tasks.iter().position(|(name, _)| name == node))
-        else {
-            return Vec::new();
-        };
-        let (share, count, resources) = (&placement.shares[share], step.tasks[at].1, &self.request().resources);
+        let Some(share) = placement.shares.iter().find(|share| share.node == *node) else { return Vec::new() };
+        let Some(position) = step.tasks.iter().position(|(name, _)| name == node) else { return Vec::new() };
+        let (_, count) = step.tasks[position];
+        let resources = &self.request().resources;
 
-        // Only a step with the allocation's own tasks has the devices that were set aside for each.
-        let total: u32 = placement.shares.iter().map(|share| share.tasks).sum();
-        let is_as_placed = count == share.tasks && step.total_tasks() == total;
-        let mut tasks = match is_as_placed && !(step.number == 0 && self.submission.runs_script()) {
-            true => tasks_as_placed(share, resources),
-            false => vec![Task::with_all_gpus(share, &share.binding.threads); count as usize],
+        // Devices were set aside for each of the request's own tasks. They suit only a step with those same tasks.
+        let placed_total: u32 = placement.shares.iter().map(|share| share.tasks).sum();
+        let is_script = step.number == 0 && self.submission.runs_script();
+        let mut tasks = if count == share.tasks && step.total_tasks() == placed_total && !is_script {
+            tasks_as_placed(share, resources)
+        } else {
+            vec![Task::with_all_gpus(share, &share.binding.threads); count as usize]
         };
-        if let Some(portion) = step.shares.get(at) {
+        if let Some(step_share) = step.shares.get(position) {
             let narrow =
-                |(local_rank, task): (usize, Task)| task.narrowed_to(share, portion, local_rank, count as usize);
+                |(local_rank, task): (usize, Task)| task.narrowed_to(share, step_share, local_rank, count as usize);
             tasks = tasks.into_iter().enumerate().map(narrow).collect();
         }
         let counts = Vec::from_iter(step.tasks.iter().map(|(node, count)| (node, *count)));
-        for (rank, task) in
-            resources.layout.distribution.ranks(&counts, at..at + 1).concat().into_iter().zip(&mut tasks)
-        {
-            (task.rank, task.command) = (rank, if step.number == 0 { task.command } else { 0 });
+        let ranks = resources.layout.distribution.ranks(&counts, position..position + 1).concat();
+        for (task, rank) in tasks.iter_mut().zip(ranks) {
+            task.rank = rank;
+            // Only a job's own step may have several commands.
+            if step.number != 0 {
+                task.command = 0;
+            }
         }
         tasks
     }
@@ -98,7 +100,7 @@ fn tasks_as_placed(share: &Share, resources: &Resources) -> Vec<Task> {
         });
         return tasks.collect();
     }
-    // A whole node may bring GPUs of other types.
+    // A whole node may come with GPUs of other types, which no task is given as its own.
     let suitable =
         share.gpus.iter().filter(|gpu| resources.gpus.as_ref().is_some_and(|asked| asked.accepts_type(&gpu.kind)));
     let suitable: Vec<_> = suitable.map(|gpu| gpu.uuid.clone()).collect();

@@ -1,4 +1,4 @@
-//! G2 for a nested request: at least the least of everything that it holds, and all of its tasks.
+//! G2 for a nested request: it has at least the minimum of each resource, and all of its tasks.
 
 use super::error::InvalidPlacement;
 use crate::model::fleet::{Fleet, kinds, memory_mib};
@@ -9,7 +9,7 @@ fn at_least(what: &'static str, asked: u64, offered: u64) -> Result<(), InvalidP
     if offered < asked { Err(InvalidPlacement::WrongCount { what, asked, offered }) } else { Ok(()) }
 }
 
-/// What can be told without the fleet.
+/// The checks that need no knowledge of the fleet.
 pub(super) fn check_nested(placement: &Placement, nested: &NestedRequest) -> Result<(), InvalidPlacement> {
     let total = |amount: &dyn Fn(&Share) -> u64| placement.shares.iter().map(amount).sum();
     at_least("nodes", 1, total(&|_| 1))?;
@@ -50,7 +50,7 @@ fn check_share(share: &Share) -> Result<(), InvalidPlacement> {
     if within && tasks == share.tasks.into() { Ok(()) } else { Err(InvalidPlacement::InconsistentTasks) }
 }
 
-/// What only the fleet can tell: which types are pools or groups, and what a whole node is.
+/// The checks that need the fleet, which knows which types are pools or groups, and how large a whole node is.
 pub(crate) fn check_on_fleet(
     placement: &Placement,
     nested: &NestedRequest,
@@ -61,38 +61,37 @@ pub(crate) fn check_on_fleet(
         claims().filter(|claim| claim.kind.as_str() == kind).fold(0, |sum, claim| claim.amount.saturating_add(sum))
     };
     let branches = nested.flattened();
-    let least_alone = |is_wanted: &dyn Fn(&str) -> bool| {
-        let alone = branches
-            .iter()
-            .filter(|(branch, tenure, _)| *tenure == UseMode::Exclusive && is_wanted(branch.kind.as_str()));
-        alone.fold(0, |sum, (.., least)| least.saturating_add(sum))
+    let min_exclusive = |is_wanted: &dyn Fn(&str) -> bool| {
+        let exclusive =
+            branches.iter().filter(|(branch, mode, _)| *mode == UseMode::Exclusive && is_wanted(branch.kind.as_str()));
+        exclusive.fold(0, |sum, (.., min)| min.saturating_add(sum))
     };
     let is_whole = |share: &&Share| {
         fleet.node(share.node.as_str()).is_some_and(|node| node.spec.bookable_cores().is_subset(&share.cores))
     };
-    at_least("whole nodes", least_alone(&kinds::is_node), placement.shares.iter().filter(is_whole).count() as u64)?;
+    at_least("whole nodes", min_exclusive(&kinds::is_node), placement.shares.iter().filter(is_whole).count() as u64)?;
 
-    let mut least_mib: u64 = 0;
-    for &(branch, _, least) in branches.iter().filter(|(_, tenure, _)| *tenure != UseMode::PassThrough) {
+    let mut min_mib: u64 = 0;
+    for &(branch, _, min) in branches.iter().filter(|(_, mode, _)| *mode != UseMode::PassThrough) {
         let kind = branch.kind.as_str();
         let is_group = !branch.with.is_empty() || matches!(kind, kinds::CLUSTER | kinds::RACK);
         let asked = match kind {
             kinds::MEMORY => {
-                least_mib = least_mib.saturating_add(memory_mib(least, &branch.unit).unwrap_or(0));
+                min_mib = min_mib.saturating_add(memory_mib(min, &branch.unit).unwrap_or(0));
                 continue;
             }
-            kinds::CLUSTER | kinds::RACK => least_alone(&|other| other == kind),
+            kinds::CLUSTER | kinds::RACK => min_exclusive(&|other| other == kind),
             _ if !fleet.graph().can_claim(kind) => continue,
-            _ if is_group => least_alone(&|other| other == kind),
+            _ if is_group => min_exclusive(&|other| other == kind),
             _ => nested.min_held(kind),
         };
         if claimed(kind) < asked {
             return Err(InvalidPlacement::TooLittleOf { kind: branch.kind.clone(), asked, offered: claimed(kind) });
         }
     }
-    // A described node's memory is counted in its vertices' own units.
-    match claimed(kinds::MEMORY) >= nested.min_held(kinds::MEMORY) {
-        true => Ok(()),
-        false => at_least("MiB of memory", least_mib, placement.shares.iter().map(|share| share.memory_mib).sum()),
+    // If the graph describes a node's memory, it is claimed as a pool, in the units of the graph.
+    if claimed(kinds::MEMORY) >= nested.min_held(kinds::MEMORY) {
+        return Ok(());
     }
+    at_least("MiB of memory", min_mib, placement.shares.iter().map(|share| share.memory_mib).sum())
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crate::base::{GpuUuid, NodeName};
 use crate::model::fleet::{Fleet, Node, NodeCondition, NodeSpec};
-use crate::model::placement::Share;
+use crate::model::placement::{Share, Thread};
 use crate::model::request::{Memory, Resources, TaskCapacity};
 
 /// Why a share cannot be on its node, whatever the calendar says.
@@ -45,12 +45,12 @@ impl Fleet {
             return Err(FitError::WrongNode(name()));
         }
         let bookable = spec.bookable_cores();
-        if !share.cores.is_subset(&bookable)
+        let exceeds_node = !share.cores.is_subset(&bookable)
             || share.cpus > spec.topology.cpu_count(&share.cores)
-            || share.memory_mib > spec.bookable_memory_mib()
-            || resources.exclusive && share.cores != bookable
-            || resources.memory == Some(Memory::WholeNode) && share.memory_mib != spec.memory_mib
-        {
+            || share.memory_mib > spec.bookable_memory_mib();
+        let lacks_cores = resources.exclusive && share.cores != bookable;
+        let lacks_memory = resources.memory == Some(Memory::WholeNode) && share.memory_mib != spec.memory_mib;
+        if exceeds_node || lacks_cores || lacks_memory {
             return Err(FitError::Mismatch(name()));
         }
         for held in &share.gpus {
@@ -83,12 +83,12 @@ impl Fleet {
     }
 }
 
-/// The part of G2 that needs the node's shape. The share's cores and GPUs must exist there.
+/// Whether the share's cores and GPUs hold its tasks in the layout that was asked for. They must exist on the node.
 pub(crate) fn layout_fits_node(share: &Share, resources: &Resources, node: &NodeSpec) -> bool {
     let (topology, mut usable) = (&node.topology, share.cores.clone());
     usable.subtract(&share.binding.specialized_cores);
     let slots = || share.gpus.iter().filter_map(|gpu| node.gpu_slot(&gpu.uuid));
-    // With the whole node, a job has every core and cannot be asked to keep to some.
+    // A job that has the whole node has every core, so it cannot be required to have only those near its GPUs.
     let is_whole = || share.cores == node.bookable_cores();
     let has_near_cores = || {
         let mut near = slots().map(|slot| &node.gpus[slot as usize].near_cores);
@@ -97,19 +97,20 @@ pub(crate) fn layout_fits_node(share: &Share, resources: &Resources, node: &Node
     let has_on_each_socket = |each: u32| {
         let mut counts: BTreeMap<u32, u32> = BTreeMap::new();
         slots().for_each(|slot| *counts.entry(node.gpu_socket(slot)).or_default() += 1);
-        counts.values().filter(|&&count| count >= each).count()
-            >= resources.layout.sockets_per_node.unwrap_or(1) as usize
-            && (is_whole() || usable.iter().all(|core| counts.get(&topology.socket_of(core)) == Some(&each)))
+        let full_sockets = counts.values().filter(|&&count| count >= each).count();
+        let is_on_full_socket = |core| counts.get(&topology.socket_of(core)) == Some(&each);
+        full_sockets >= resources.layout.sockets_per_node.unwrap_or(1) as usize
+            && (is_whole() || usable.iter().all(is_on_full_socket))
+    };
+    let is_usable_thread = |thread: &Thread| {
+        let core = topology.cores.get(thread.core() as usize);
+        core.is_some_and(|core| thread.place() < resources.layout.threads_of(core))
     };
     let gpus = resources.gpus.as_ref();
+    let needs_near_cores = gpus.is_some_and(|gpus| gpus.bind_cores) && !is_whole();
     TaskCapacity::new(resources, topology, &usable).fits(share.tasks)
         && share.binding.specialized_cores == resources.layout.specialized_cores(node)
-        && share.binding.threads.iter().all(|thread| {
-            topology
-                .cores
-                .get(thread.core() as usize)
-                .is_some_and(|core| thread.place() < resources.layout.threads_of(core))
-        })
-        && (!gpus.is_some_and(|gpus| gpus.bind_cores) || is_whole() || has_near_cores())
+        && share.binding.threads.iter().all(is_usable_thread)
+        && (!needs_near_cores || has_near_cores())
         && gpus.and_then(|gpus| gpus.per_socket).is_none_or(has_on_each_socket)
 }

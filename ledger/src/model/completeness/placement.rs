@@ -12,8 +12,9 @@ impl Placement {
     pub(crate) fn check_complete(&self, kind: &Kind, request: &Request) -> Result<(), InvalidPlacement> {
         let asked = if kind.is_job() { request.limit + self.margin } else { request.limit };
         let length = self.window.length();
-        if length > asked || length < asked && !request.options.may_be_cut_short() || self.margin >= length {
-            return Err(InvalidPlacement::WrongLength { asked, offered: self.window.length() });
+        let is_too_short = length < asked && !request.options.may_be_cut_short();
+        if length > asked || is_too_short || self.margin >= length {
+            return Err(InvalidPlacement::WrongLength { asked, offered: length });
         }
         let resources = &request.resources;
         self.check_names(resources)?;

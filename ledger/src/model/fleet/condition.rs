@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::base::{BitSet, GpuUuid, Span, Time};
 
-/// Devices in use by work that the ledger has given up on or forgotten. They are withheld until it ends.
+/// Devices in use by work that the ledger has abandoned or no longer knows. Nothing is booked on them until it ends.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Strays {
     pub cores: BitSet,
@@ -14,40 +14,44 @@ pub struct Strays {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct NodeCondition {
-    /// The agent's own identity, which tells a restarted agent from another machine of the same name.
+    /// The agent's id, which distinguishes a restarted agent from another machine of the same name.
     pub machine: String,
-    /// The agent's data folder in one boot, which tells it from a clone. Empty if it does not say.
+    /// Identifies the agent's data folder during one boot, which distinguishes it from a clone. Empty if the agent
+    /// sends none.
     pub instance: String,
     /// Names a second agent that claimed this node, until an operator resumes it.
     pub clash: Option<String>,
-    /// Whatever ran there may still run, so nothing starts until its agent has reported again.
+    /// Its agent has stopped reporting. Its jobs may still be running, so nothing starts there until the agent reports
+    /// again.
     pub silent: bool,
-    /// Silent, and an operator has said not to wait for it.
+    /// It is silent, and an operator has said not to wait for it.
     pub dead: bool,
     /// While it is silent: when it was last heard.
     pub last_heard: Option<Time>,
-    /// How much of this silence leaders have seen. It is stored now and then, so that a new leader counts on from it.
+    /// For how long leaders have seen it silent. This is stored now and then, so that a new leader continues the count.
     pub silent_for: Span,
-    /// It is waited for longer: its agent said that it was stopping, or many nodes fell silent with it.
+    /// The leader waits longer for it, because its agent said that it was stopping, or many nodes became silent
+    /// together.
     pub expected_back: bool,
-    /// Silent for so long that jobs on other nodes no longer wait for it.
+    /// It has been silent for so long that jobs on other nodes no longer wait for it.
     pub lost: bool,
-    /// After a restore: the ledger has not yet taken in all that the node knows.
+    /// After a restore: the ledger has not yet recorded all that the node knows.
     pub unreconciled: bool,
     /// An operator's reason for sending it no new work.
     pub drain: Option<String>,
     /// Its agent's reason for taking no new work, such as a spool that cannot be written.
     pub fault: Option<String>,
-    /// Where other nodes reach it. Empty if its name serves.
+    /// The address at which other nodes reach it. Empty if they can use its name.
     pub address: String,
     pub gpu_drains: BTreeMap<GpuUuid, String>,
-    /// When an operator resumed each, for as long as its agent may not have forgotten its past errors.
+    /// When an operator resumed each GPU. An item is kept until the agent is known to have forgotten that GPU's past
+    /// errors.
     pub resumed_gpus: BTreeMap<GpuUuid, Time>,
     pub strays: Strays,
     /// Why the agent cannot tell what GPUs the node has.
     pub driver_fault: Option<String>,
     pub gpu_faults: BTreeMap<GpuUuid, String>,
-    /// What the node cannot enforce on its jobs.
+    /// The limits that the node cannot enforce on its jobs.
     pub unenforced: Vec<String>,
 }
 
@@ -56,16 +60,17 @@ impl NodeCondition {
         !self.silent && self.drain.is_none() && self.fault.is_none()
     }
 
-    /// Drains the node, or one of its GPUs. The reasons of earlier drains stay in front.
+    /// Drains the node, or one of its GPUs. The reason is appended to those of earlier drains.
     pub fn add_drain(&mut self, gpu: Option<GpuUuid>, reason: &str) {
         const EARLIER_BYTES_KEPT: usize = 2048;
         let reasons = match gpu {
             Some(gpu) => self.gpu_drains.entry(gpu).or_default(),
             None => self.drain.get_or_insert_default(),
         };
+        let is_repeated = format!("; {reasons}; ").contains(&format!("; {reason}; "));
         if reasons.is_empty() {
             reasons.push_str(reason);
-        } else if !format!("; {reasons}; ").contains(&format!("; {reason}; ")) {
+        } else if !is_repeated {
             *reasons = format!("{}; {reason}", &reasons[..reasons.floor_char_boundary(EARLIER_BYTES_KEPT)]);
         }
     }
@@ -75,7 +80,7 @@ impl NodeCondition {
         self.lost || self.dead
     }
 
-    /// Whether it may yet tell of work that the restored backup lacks.
+    /// Whether it may still report work that the restored backup lacks.
     pub fn is_awaited_after_restore(&self) -> bool {
         self.unreconciled && !self.is_given_up()
     }

@@ -1,6 +1,7 @@
 //! What a fleet has besides its nodes: pools, and the containment tree that a Flux resource graph describes.
 //!
-//! A graph may be empty, or leave nodes out. Those hang below the root, in their rack if they name one.
+//! A graph may be empty, or leave nodes out. Such a node counts as being in its rack if it names one, and otherwise
+//! directly below the root.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -14,18 +15,18 @@ pub struct Vertex {
     /// Its parent is the vertex at the path without its last part.
     pub path: VertexPath,
     pub kind: Label,
-    /// Need not match its path. A node's is its name in the fleet.
+    /// It need not match the path. For a node, it is the node's name in the fleet.
     pub name: String,
-    /// Its number among its like, by which match policies rank it.
+    /// Its number among vertices of the same type. Match policies sort by it.
     pub id: i64,
     /// Its number in the whole graph.
     pub serial: i64,
     /// How many units a pool has.
     pub size: u64,
     pub unit: String,
-    /// A node's, in Flux's numbering.
+    /// For a node, its Flux rank.
     pub rank: Option<u32>,
-    /// As described. It takes all below it out of service.
+    /// The graph marks it down, which takes everything below it out of service.
     pub down: bool,
 }
 
@@ -33,7 +34,7 @@ impl Vertex {
     pub const MAX_SIZE: u64 = 1 << 53;
     const MAX_TEXT_BYTES: usize = 256;
 
-    /// Of size 1, in service, and named after its path.
+    /// A vertex of size 1 that is in service, and is named after its path.
     ///
     /// # Panics
     /// If `kind` is not a valid name.
@@ -50,14 +51,14 @@ pub enum GraphRole {
     Node(NodeName),
     /// Inside a node, such as a socket.
     Part,
-    /// With its index on its node. Cores and GPUs are numbered in the order of a walk.
+    /// A core, with its index on its node. Cores and GPUs are numbered in depth-first order.
     Core(u32),
     Gpu(u32),
     /// Any other leaf.
     Pool,
 }
 
-/// A vertex, and where it stands. Others go by their position in the graph.
+/// A vertex and its place in the tree. Its parent and children are given by their positions in [`Graph::vertices`].
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct GraphVertex {
     pub vertex: Vertex,
@@ -112,7 +113,7 @@ pub enum InvalidVertex {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Graph {
-    /// In the order of a walk from the root, so a subtree is one run of them.
+    /// In depth-first order from the root, so each subtree is a contiguous slice.
     vertices: Vec<GraphVertex>,
     by_path: BTreeMap<VertexPath, usize>,
     nodes: BTreeMap<NodeName, usize>,
@@ -120,63 +121,72 @@ pub struct Graph {
     claimable: BTreeSet<Label>,
 }
 
+/// The cores and GPUs of one node that have been numbered so far.
+#[derive(Default)]
+struct DeviceCounts {
+    cores: u32,
+    gpus: u32,
+}
+
 impl Graph {
     pub const MAX_VERTICES: usize = 2_000_000;
     /// The root of a fleet whose graph is empty.
     pub const DEFAULT_ROOT: &str = "/cluster0";
 
-    /// Siblings keep the order in which they are given.
+    /// Builds and validates a graph. Siblings keep the order in which they are given.
     pub fn new(vertices: Vec<Vertex>) -> Result<Self, InvalidGraph> {
         let graph = Self::from_stored(vertices)?;
         graph.validate().map(|()| graph)
     }
 
-    /// For admission: today's limits.
+    /// Checks the graph against this release's limits. It is for admission.
     pub fn validate(&self) -> Result<(), InvalidGraph> {
-        self.vertices.iter().enumerate().try_for_each(|(at, placed)| {
-            check_limits(at, placed).map_err(|cause| InvalidGraph { path: placed.vertex.path.clone(), cause })
+        self.vertices.iter().enumerate().try_for_each(|(position, entry)| {
+            check_limits(position, entry).map_err(|cause| InvalidGraph { path: entry.vertex.path.clone(), cause })
         })
     }
 
-    /// Checks only that the vertices make a tree that has a meaning.
+    /// Builds a graph, checking only that the vertices form a meaningful tree.
     pub fn from_stored(vertices: Vec<Vertex>) -> Result<Self, InvalidGraph> {
         let refuse = |vertex: &Vertex, cause| InvalidGraph { path: vertex.path.clone(), cause };
-        let mut below: BTreeMap<Option<VertexPath>, Vec<Vertex>> = BTreeMap::new();
-        vertices.into_iter().for_each(|vertex| below.entry(vertex.path.parent()).or_default().push(vertex));
-        let roots = below.remove(&None).unwrap_or_default();
+        let mut children_by_parent: BTreeMap<Option<VertexPath>, Vec<Vertex>> = BTreeMap::new();
+        vertices
+            .into_iter()
+            .for_each(|vertex| children_by_parent.entry(vertex.path.parent()).or_default().push(vertex));
+        let roots = children_by_parent.remove(&None).unwrap_or_default();
         if let Some(second) = roots.get(1) {
             return Err(refuse(second, InvalidVertex::SecondRoot));
         }
         let mut graph = Self::default();
         for root in roots {
-            graph.add(root, None, None, &mut below)?;
+            graph.add(root, None, None, &mut children_by_parent)?;
         }
-        match below.values().flatten().next() {
+        match children_by_parent.values().flatten().next() {
             Some(orphan) => Err(refuse(orphan, InvalidVertex::NoParent)),
             None => Ok(graph),
         }
     }
 
-    /// `devices` counts the cores and GPUs met so far in the node that it is part of.
+    /// Adds a vertex and all below it, and returns its position. `devices` is set if the vertex is inside a node.
     fn add(
         &mut self,
         vertex: Vertex,
         parent: Option<usize>,
-        mut devices: Option<&mut (u32, u32)>,
-        below: &mut BTreeMap<Option<VertexPath>, Vec<Vertex>>,
+        mut devices: Option<&mut DeviceCounts>,
+        children_by_parent: &mut BTreeMap<Option<VertexPath>, Vec<Vertex>>,
     ) -> Result<usize, InvalidGraph> {
-        let (at, path) = (self.vertices.len(), vertex.path.clone());
+        let (position, path) = (self.vertices.len(), vertex.path.clone());
         let refuse = |cause| InvalidGraph { path: path.clone(), cause };
-        if self.by_path.insert(path.clone(), at).is_some() {
+        if self.by_path.insert(path.clone(), position).is_some() {
             return Err(refuse(InvalidVertex::RepeatedPath));
         }
-        let children = below.remove(&Some(path.clone())).unwrap_or_default();
+        let children = children_by_parent.remove(&Some(path.clone())).unwrap_or_default();
         let is_leaf = children.is_empty() && parent.is_some();
         let role = role_of(&vertex, is_leaf, devices.as_deref_mut()).map_err(refuse)?;
-        let mut own_devices = (0, 0);
+        let mut own_devices = DeviceCounts::default();
         let mut devices = if matches!(role, GraphRole::Node(_)) { Some(&mut own_devices) } else { devices };
         match &role {
-            GraphRole::Node(name) if self.nodes.insert(name.clone(), at).is_some() => {
+            GraphRole::Node(name) if self.nodes.insert(name.clone(), position).is_some() => {
                 return Err(refuse(InvalidVertex::RepeatedNode(name.clone())));
             }
             GraphRole::Group | GraphRole::Pool => drop(self.claimable.insert(vertex.kind.clone())),
@@ -185,10 +195,10 @@ impl Graph {
         let out_of_service = vertex.down || parent.is_some_and(|parent| self.vertices[parent].out_of_service);
         self.vertices.push(GraphVertex { vertex, role, parent, children: Vec::new(), out_of_service });
         for child in children {
-            let child = self.add(child, Some(at), devices.as_deref_mut(), below)?;
-            self.vertices[at].children.push(child);
+            let child = self.add(child, Some(position), devices.as_deref_mut(), children_by_parent)?;
+            self.vertices[position].children.push(child);
         }
-        Ok(at)
+        Ok(position)
     }
 
     /// The root comes first.
@@ -201,7 +211,7 @@ impl Graph {
     }
 
     pub fn at(&self, path: &str) -> Option<&GraphVertex> {
-        self.position(path).map(|at| &self.vertices[at])
+        self.position(path).map(|position| &self.vertices[position])
     }
 
     pub fn position_of_node(&self, name: &NodeName) -> Option<usize> {
@@ -210,18 +220,20 @@ impl Graph {
 
     /// A vertex and all below it.
     pub fn subtree(&self, top: usize) -> &[GraphVertex] {
-        let last = std::iter::successors(Some(top), |&at| self.vertices[at].children.last().copied()).last();
+        let last =
+            std::iter::successors(Some(top), |&position| self.vertices[position].children.last().copied()).last();
         &self.vertices[top..=last.unwrap_or(top)]
     }
 
-    /// Nearest first.
-    pub fn ancestors(&self, at: usize) -> impl Iterator<Item = usize> {
-        std::iter::successors(self.vertices[at].parent, |&at| self.vertices[at].parent)
+    /// The positions of the vertices above this one, nearest first.
+    pub fn ancestors(&self, position: usize) -> impl Iterator<Item = usize> {
+        std::iter::successors(self.vertices[position].parent, |&position| self.vertices[position].parent)
     }
 
-    /// Whether it lists any core at or below a vertex. A node that has none here is as its agent reports it.
+    /// Whether the graph lists any core at or below a vertex. If it lists none for a node, the agent's description of
+    /// that node is used.
     pub fn lists_cores(&self, top: usize) -> bool {
-        self.subtree(top).iter().any(|placed| matches!(placed.role, GraphRole::Core(_)))
+        self.subtree(top).iter().any(|entry| matches!(entry.role, GraphRole::Core(_)))
     }
 
     /// Whether a type is one of its groups or pools.
@@ -236,7 +248,7 @@ impl Graph {
 
     /// The group that directly contains a node.
     pub fn group_of(&self, node: &NodeSpec) -> VertexPath {
-        let described = self.position_of_node(&node.name).and_then(|at| self.vertices[at].parent);
+        let described = self.position_of_node(&node.name).and_then(|position| self.vertices[position].parent);
         match (described, &node.rack) {
             (Some(parent), _) => self.vertices[parent].vertex.path.clone(),
             (None, Some(rack)) => self.root_path().child(rack.as_str()),
@@ -247,18 +259,22 @@ impl Graph {
     /// The condition in which a node starts out: drained where the graph says that it is down.
     pub fn initial_condition(&self, node: &NodeSpec) -> NodeCondition {
         let reason = || "the resource graph marks it down".to_owned();
-        let Some(at) = self.position_of_node(&node.name) else { return NodeCondition::default() };
-        let cores = self.subtree(at).iter().filter(|placed| matches!(placed.role, GraphRole::Core(_)));
-        if self.vertices[at].out_of_service || cores.map(|core| core.out_of_service).min() == Some(true) {
+        let Some(position) = self.position_of_node(&node.name) else { return NodeCondition::default() };
+        let mut cores = self.subtree(position).iter().filter(|entry| matches!(entry.role, GraphRole::Core(_)));
+        let are_all_cores_down = self.lists_cores(position) && cores.all(|core| core.out_of_service);
+        if self.vertices[position].out_of_service || are_all_cores_down {
             return NodeCondition { drain: Some(reason()), ..NodeCondition::default() };
         }
-        let down_gpu = |placed: &GraphVertex| match placed.role {
-            GraphRole::Gpu(index) if placed.out_of_service => {
+        let down_gpu = |entry: &GraphVertex| match entry.role {
+            GraphRole::Gpu(index) if entry.out_of_service => {
                 Some((node.gpus.get(index as usize)?.uuid.clone(), reason()))
             }
             _ => None,
         };
-        NodeCondition { gpu_drains: self.subtree(at).iter().filter_map(down_gpu).collect(), ..NodeCondition::default() }
+        NodeCondition {
+            gpu_drains: self.subtree(position).iter().filter_map(down_gpu).collect(),
+            ..NodeCondition::default()
+        }
     }
 }
 
@@ -280,7 +296,7 @@ fn check_limits(position: usize, GraphVertex { vertex, role, .. }: &GraphVertex)
     Ok(())
 }
 
-fn role_of(vertex: &Vertex, is_leaf: bool, devices: Option<&mut (u32, u32)>) -> Result<GraphRole, InvalidVertex> {
+fn role_of(vertex: &Vertex, is_leaf: bool, devices: Option<&mut DeviceCounts>) -> Result<GraphRole, InvalidVertex> {
     let kind = vertex.kind.as_str();
     if vertex.size == 0 {
         return Err(InvalidVertex::Size { size: vertex.size });
@@ -295,8 +311,8 @@ fn role_of(vertex: &Vertex, is_leaf: bool, devices: Option<&mut (u32, u32)>) -> 
         (kinds::CORE | kinds::GPU, _) if !is_leaf || vertex.size != 1 => {
             Err(InvalidVertex::DeviceNotSingle { kind: vertex.kind.clone() })
         }
-        (kinds::CORE, Some((cores, _))) => Ok(GraphRole::Core(next(cores))),
-        (kinds::GPU, Some((_, gpus))) => Ok(GraphRole::Gpu(next(gpus))),
+        (kinds::CORE, Some(counts)) => Ok(GraphRole::Core(next(&mut counts.cores))),
+        (kinds::GPU, Some(counts)) => Ok(GraphRole::Gpu(next(&mut counts.gpus))),
         (_, Some(_)) if kinds::is_node(kind) => Err(InvalidVertex::NodeInsideNode),
         (_, None) if kinds::is_node(kind) && vertex.path.parent().is_none() => Err(InvalidVertex::NodeAsRoot),
         (_, None) if kinds::is_node(kind) => Ok(GraphRole::Node(NodeName::from_stored(&vertex.name)?)),
@@ -308,7 +324,9 @@ fn role_of(vertex: &Vertex, is_leaf: bool, devices: Option<&mut (u32, u32)>) -> 
     }
 }
 
-/// Rounded up. Flux writes GB for GiB, and means that where it names no unit. `None` if the unit is unknown.
+/// Converts an amount of memory to MiB, rounding up. `None` if the unit is unknown.
+///
+/// Flux writes GB for GiB, and an empty unit means GiB too.
 pub fn memory_mib(amount: u64, unit: &str) -> Option<u64> {
     Some(match unit.to_ascii_lowercase().as_str() {
         "k" | "kb" | "kib" => amount.div_ceil(1024),

@@ -72,7 +72,8 @@ impl fmt::Display for GpuLink {
 
 /// Links between pairs of GPUs, each given by its slot in [`NodeSpec::gpus`](crate::NodeSpec::gpus).
 ///
-/// Collect it from `(slot, slot, link)`, in either order. Of several links for one pair, the best is kept.
+/// It is built by collecting `(slot, slot, link)` triples, with the slots in either order. If a pair has several links,
+/// the best is kept.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct GpuLinks(Arc<BTreeMap<(u32, u32), GpuLink>>);
 

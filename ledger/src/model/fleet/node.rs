@@ -1,4 +1,4 @@
-//! One node: its hardware, and the condition it is in.
+//! One node's hardware, and the limits on it.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -57,7 +57,7 @@ impl Topology {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Gpu {
-    /// For people only: it can change at a reboot.
+    /// Only for display, because it can change at a reboot.
     pub index: u32,
     pub uuid: GpuUuid,
     pub kind: GpuType,
@@ -65,7 +65,7 @@ pub struct Gpu {
     pub parent: Option<GpuUuid>,
     pub minor: Option<u32>,
     pub memory_mib: Option<u64>,
-    /// Empty if unknown.
+    /// The cores nearest to it. Empty if unknown.
     pub near_cores: BitSet,
 }
 
@@ -75,7 +75,7 @@ pub struct NodeSpec {
     pub topology: Arc<Topology>,
     /// Kept for the system and never booked.
     pub reserved_cores: BitSet,
-    /// 0 if it is not tracked.
+    /// 0 if the node's memory is not tracked.
     pub memory_mib: u64,
     pub gpus: Vec<Gpu>,
     pub links: GpuLinks,
@@ -88,8 +88,8 @@ pub struct NodeSpec {
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum InvalidNode {
-    #[error("it has {found} {what}; a node may have {least} to {most}")]
-    Count { what: &'static str, found: u64, least: u64, most: u64 },
+    #[error("it has {found} {what}; a node may have {min} to {max}")]
+    Count { what: &'static str, found: u64, min: u64, max: u64 },
     #[error("its cores are not in socket order, counting from 0")]
     SocketOrder,
     #[error("{what} names core {core}, but the node's cores are 0 to {last}")]
@@ -104,21 +104,21 @@ pub enum InvalidNode {
     LongName(#[from] NameLengthError),
 }
 
-fn check_range(what: &'static str, found: u64, least: u64, most: u64) -> Result<(), InvalidNode> {
-    if (least..=most).contains(&found) { Ok(()) } else { Err(InvalidNode::Count { what, found, least, most }) }
+fn check_range(what: &'static str, found: u64, min: u64, max: u64) -> Result<(), InvalidNode> {
+    if (min..=max).contains(&found) { Ok(()) } else { Err(InvalidNode::Count { what, found, min, max }) }
 }
 
 const _: () = assert!(NodeSpec::MAX_CORES <= BitSet::CAPACITY && NodeSpec::MAX_GPUS <= BitSet::CAPACITY);
 
 impl NodeSpec {
     pub const MAX_CORES: u32 = 4096;
-    /// Fixed for ever, since stored [`Thread`](crate::Thread)s are numbered by it.
+    /// This can never change, because stored [`Thread`](crate::Thread)s are numbered by it.
     pub const MAX_THREADS_PER_CORE: u32 = 16;
     pub const MAX_GPUS: u32 = 256;
     pub const MAX_MEMORY_MIB: u64 = 1 << 32;
     pub const MAX_LABELS: u32 = 256;
 
-    /// For admission: its structure, and today's limits.
+    /// Checks the node's structure, and this release's limits. It is for admission.
     pub fn validate(&self) -> Result<(), InvalidNode> {
         check_range("cores", self.topology.cores.len() as u64, 1, Self::MAX_CORES.into())?;
         check_range("MiB of memory", self.memory_mib, 0, Self::MAX_MEMORY_MIB)?;
@@ -138,7 +138,7 @@ impl NodeSpec {
         check_lengths("rack", &self.rack)
     }
 
-    /// What holds for ever: other code indexes by these.
+    /// Checks what must hold in every release, because other code indexes by these numbers.
     pub fn check_structure(&self) -> Result<(), InvalidNode> {
         let cores = &self.topology.cores;
         check_range("cores", cores.len() as u64, 1, BitSet::CAPACITY.into())?;
@@ -194,7 +194,7 @@ impl NodeSpec {
         }
     }
 
-    /// Where a GPU stands in `gpus`, which is its bit in this node's sets.
+    /// A GPU's position in `gpus`, which is also its bit in this node's sets.
     pub fn gpu_slot(&self, uuid: &GpuUuid) -> Option<u32> {
         self.gpus.iter().position(|gpu| gpu.uuid == *uuid).map(|slot| slot as u32)
     }

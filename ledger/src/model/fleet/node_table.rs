@@ -1,4 +1,4 @@
-//! All nodes, grouped into classes of like hardware so that a planner need not visit each.
+//! The table of all nodes. It groups them into classes of equal hardware, so that a planner need not visit each node.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -16,7 +16,7 @@ pub struct ClassId(u64);
 #[derive(Clone, Debug)]
 pub struct NodeClass {
     pub id: ClassId,
-    /// Any member's description, for everything but its names.
+    /// The description of one member. All but its names hold for the whole class.
     pub sample: NodeSpec,
     pub size: u32,
 }
@@ -24,7 +24,7 @@ pub struct NodeClass {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 struct ClassKey {
     memory_mib: u64,
-    /// Each with the cores near it.
+    /// Each GPU's type, and the cores near it.
     gpus: Vec<(GpuType, BitSet)>,
     partitions: BTreeSet<Label>,
     features: BTreeSet<Label>,
@@ -50,7 +50,7 @@ pub struct Fleet {
     nodes: BTreeMap<NodeName, (Arc<Node>, ClassId)>,
     classes: BTreeMap<ClassKey, NodeClass>,
     nodes_by_gpu: BTreeMap<GpuUuid, SmallVec<[NodeName; 1]>>,
-    /// GPUs with several claims: nearly always none, so asking is cheap.
+    /// The GPUs that several nodes list. This is nearly always empty, so it is cheap to check.
     duplicate_gpus: BTreeSet<GpuUuid>,
     classes_made: u64,
     pub(crate) graph: Arc<Graph>,
@@ -79,7 +79,7 @@ impl Fleet {
         self.nodes.range::<str, _>((Excluded(name), Unbounded)).map(|(_, (node, _))| node)
     }
 
-    /// The first that every node is in.
+    /// The first partition that every node is in.
     pub fn common_partition(&self) -> Option<&Label> {
         let has_all = |name: &&_| self.classes().all(|class| class.sample.partitions.contains(*name));
         self.classes().next()?.sample.partitions.iter().find(has_all)
@@ -105,19 +105,19 @@ impl Fleet {
     }
 
     pub(crate) fn insert(&mut self, mut node: Arc<Node>) -> ClassId {
-        let fresh = NodeClass { id: ClassId(self.classes_made), sample: node.spec.clone(), size: 0 };
+        let new_class = NodeClass { id: ClassId(self.classes_made), sample: node.spec.clone(), size: 0 };
         self.classes_made += 1;
-        let class = self.classes.entry(ClassKey::of(&node.spec)).or_insert(fresh);
+        let class = self.classes.entry(ClassKey::of(&node.spec)).or_insert(new_class);
         class.size += 1;
         // One copy of the core list serves the whole class.
         if !Arc::ptr_eq(&node.spec.topology, &class.sample.topology) {
             Arc::make_mut(&mut node).spec.topology = class.sample.topology.clone();
         }
         for gpu in &node.spec.gpus {
-            let claimants = self.nodes_by_gpu.entry(gpu.uuid.clone()).or_default();
-            claimants.push(node.spec.name.clone());
-            if claimants.len() > 1 {
-                claimants.sort();
+            let nodes = self.nodes_by_gpu.entry(gpu.uuid.clone()).or_default();
+            nodes.push(node.spec.name.clone());
+            if nodes.len() > 1 {
+                nodes.sort();
                 self.duplicate_gpus.insert(gpu.uuid.clone());
             }
         }
@@ -127,16 +127,16 @@ impl Fleet {
 
     pub(crate) fn remove(&mut self, name: &NodeName) -> Option<Arc<Node>> {
         let (node, _) = self.nodes.remove(name)?;
-        let shape = ClassKey::of(&node.spec);
-        let class = self.classes.get_mut(&shape).expect("every node has a class");
+        let key = ClassKey::of(&node.spec);
+        let class = self.classes.get_mut(&key).expect("every node has a class");
         class.size -= 1;
         if class.size == 0 {
-            self.classes.remove(&shape);
+            self.classes.remove(&key);
         }
         for gpu in &node.spec.gpus {
-            let claimants = self.nodes_by_gpu.get_mut(&gpu.uuid).expect("every GPU is claimed");
-            claimants.retain(|claimant| claimant != name);
-            match claimants.len() {
+            let nodes = self.nodes_by_gpu.get_mut(&gpu.uuid).expect("every GPU is claimed");
+            nodes.retain(|listing| listing != name);
+            match nodes.len() {
                 0 => drop(self.nodes_by_gpu.remove(&gpu.uuid)),
                 1 => drop(self.duplicate_gpus.remove(&gpu.uuid)),
                 _ => {}

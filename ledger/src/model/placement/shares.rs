@@ -1,4 +1,4 @@
-//! Named devices for a window.
+//! A placement: particular devices on particular nodes, for one window.
 
 use crate::base::{
     BitSet, GpuType, GpuUuid, Label, NameLengthError, NodeName, Span, Time, VertexPath, Window, check_lengths,
@@ -9,7 +9,7 @@ use crate::model::fleet::NodeSpec;
 pub struct HeldGpu {
     pub uuid: GpuUuid,
     pub kind: GpuType,
-    /// As it was when booked.
+    /// The GPU's index when it was booked.
     pub index: u32,
 }
 
@@ -42,7 +42,8 @@ impl Share {
     }
 }
 
-/// A hardware thread, by a number that a reboot cannot change: 16 for each core before its own, plus its place there.
+/// A hardware thread, by a number that a reboot cannot change: 16 times its core's index, plus its position in that
+/// core.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Thread(pub u32);
 
@@ -63,11 +64,12 @@ impl Thread {
 /// Where a flat request's tasks run inside a share.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Binding {
-    /// All that its work may use, beginning with each task's own in order. Empty means every thread of its cores.
+    /// All the threads that the job may use, beginning with each task's own in order of rank. Empty means every thread
+    /// of the share's cores.
     pub threads: Vec<Thread>,
-    /// 0 if every task may use them all.
+    /// How many threads each task has to itself. 0 if every task may use them all.
     pub threads_per_task: u32,
-    /// Held, so that no other work comes there, and not used.
+    /// The cores that `--core-spec` keeps idle. They are held so that no other job uses them.
     pub specialized_cores: BitSet,
 }
 
@@ -96,7 +98,7 @@ pub struct Claim {
     pub path: VertexPath,
     pub kind: Label,
     pub amount: u64,
-    /// Nobody else has any of it, whatever the amount. A group's always is.
+    /// If true, nobody else has any part of it, whatever the amount. This is always true for a group.
     pub exclusive: bool,
 }
 
@@ -116,7 +118,8 @@ pub struct Placement {
     pub margin: Span,
     pub shares: Vec<Share>,
     pub claims: Claims,
-    /// The GPUs that it does not hold and leaves unusable, in thousandths, as the nodes were when it was placed.
+    /// The GPUs that it does not hold but leaves unusable, in thousandths. It is computed once, from the nodes as they
+    /// were when it was placed.
     pub idled_milli_gpus: u64,
 }
 

@@ -1,4 +1,4 @@
-//! The site's rules. They live in the ledger, so a failover cannot change them.
+//! The policy and its defaults. It is stored in the ledger, so a failover cannot change it.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -7,7 +7,7 @@ use super::error::InvalidPolicy;
 use super::sharing::{Bounds, SharingPolicy};
 use crate::base::{Label, Span};
 
-/// What is handed out: a job's CPUs are rounded up to whole units.
+/// The unit in which CPUs are allocated: a job's CPUs are rounded up to whole units.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum AllocationUnit {
     /// Reports the exact CPUs asked for, but never splits a core between jobs.
@@ -34,7 +34,7 @@ pub enum DefaultMemory {
     /// In proportion to its cores.
     #[default]
     Share,
-    /// All of the node's.
+    /// All of the node's memory.
     Node,
 }
 
@@ -72,7 +72,8 @@ impl MatchPolicy {
 pub struct Policy {
     pub unit: AllocationUnit,
     pub core_order: CoreOrder,
-    /// A GPU request that names no CPUs gets its share of the node's, on the fewest nodes and one GPU type.
+    /// If true, a GPU request that names no CPUs gets a proportional share of each node's CPUs, and is placed on the
+    /// fewest nodes and on one GPU type.
     pub gpu_share: bool,
     pub default_memory: DefaultMemory,
     pub match_policy: MatchPolicy,
@@ -81,7 +82,7 @@ pub struct Policy {
     pub default_limit: Span,
     pub max_limit: Span,
     pub bounds: Bounds,
-    /// In which past use of GPUs comes to count half as much.
+    /// For fair share, past GPU use counts half as much after this long.
     pub half_life: Span,
     /// A running reservation in which nothing has run for this long is released.
     pub unused_reservation_grace: Option<Span>,
@@ -94,7 +95,8 @@ pub struct Policy {
     pub set_keys: BTreeSet<&'static str>,
 }
 
-/// These belong to the cluster's version: replicas whose defaults differ would apply one entry differently.
+/// These defaults are part of the cluster version, because replicas with different defaults would apply an entry
+/// differently.
 impl Default for Policy {
     fn default() -> Self {
         Self {
@@ -121,7 +123,7 @@ impl Default for Policy {
 type KeyEquals = fn(&Policy, &Policy) -> bool;
 
 impl Policy {
-    /// That any policy allows.
+    /// The longest time limit that any policy may allow.
     pub const MAX_TIME_LIMIT: Span = Span::from_days(3650);
 
     /// The keys that have a default, as a policy file spells them.
@@ -154,34 +156,35 @@ impl Policy {
         Self::keys().filter(|key| !self.set_keys.contains(key))
     }
 
-    /// The defaults that go with these two values, which bound two of them.
+    /// The defaults, with `default_limit` capped at `max_limit` and `key_lifetime` capped at `history`.
     pub fn defaults_within(max_limit: Span, history: Span) -> Self {
-        let usual = Self::default();
+        let defaults = Self::default();
         Self {
-            default_limit: usual.default_limit.min(max_limit),
-            key_lifetime: usual.key_lifetime.min(history),
-            ..usual
+            default_limit: defaults.default_limit.min(max_limit),
+            key_lifetime: defaults.key_lifetime.min(history),
+            ..defaults
         }
     }
 
-    /// Also counts as set each key whose value is not its default.
+    /// Adds to `set_keys` each key whose value differs from its default.
     pub fn with_changed_keys_set(mut self) -> Self {
-        let usual = Self::defaults_within(self.max_limit, self.history);
-        let changed = Vec::from_iter(Self::KEYS.into_iter().filter(|(_, agree)| !agree(&self, &usual)));
+        let defaults = Self::defaults_within(self.max_limit, self.history);
+        let changed = Vec::from_iter(Self::KEYS.into_iter().filter(|(_, equals)| !equals(&self, &defaults)));
         self.set_keys.extend(changed.into_iter().map(|(key, _)| key));
         self
     }
 
-    /// The longest limit in a partition, or on a node that is in none. No default limit is longer.
+    /// The longest time limit in a partition, or on a node that is in none. It is never shorter than the default limit
+    /// there.
     pub fn max_limit_in(&self, partition: Option<&Label>) -> Span {
         let rules = partition.and_then(|name| self.sharing.partitions.get(name));
-        let usual = rules.and_then(|rules| rules.default_limit).unwrap_or(self.default_limit);
-        rules.and_then(|rules| rules.max_limit).unwrap_or(self.max_limit.max(usual))
+        let default_limit = rules.and_then(|rules| rules.default_limit).unwrap_or(self.default_limit);
+        rules.and_then(|rules| rules.max_limit).unwrap_or(self.max_limit.max(default_limit))
     }
 
-    /// For admission. `apply` takes any policy.
+    /// Checks the policy against this release's limits. It is for admission: `apply` accepts any policy.
     pub fn validate(&self) -> Result<(), InvalidPolicy> {
-        // A limit that the operator set may pass a mere default.
+        // If the operator did not set `max_limit`, the limits that they did set may exceed its default.
         let is_max_set = self.set_keys.contains("max_limit_s") || self.max_limit != Self::default().max_limit;
         let ceiling = if is_max_set { self.max_limit } else { Self::MAX_TIME_LIMIT };
         let (second, minute) = (Span::from_secs(1), Span::from_secs(60));
@@ -191,7 +194,7 @@ impl Policy {
             ("default_limit_s", self.default_limit, second, ceiling),
             ("half_life_s", self.half_life, second, Span::from_days(3650)),
             ("history_s", self.history, minute, Span::from_days(3650)),
-            // A retry is answered with its allocation, which must still be there.
+            // A retry is answered with its allocation, so the history must last at least as long as the key.
             ("key_lifetime_s", self.key_lifetime, minute, self.history),
             ("bounds.horizon_s", self.bounds.horizon, Span::ZERO, Span::from_days(36_500)),
             ("bounds.reserved_per_user_s", self.bounds.reserved_per_user, Span::ZERO, Span::from_days(36_500)),

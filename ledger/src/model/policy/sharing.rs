@@ -1,4 +1,4 @@
-//! Who may have how much, and who goes first.
+//! Accounts, partitions, caps and bounds: who may have how much, and who goes first.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -7,20 +7,22 @@ use super::payer::Payer;
 use crate::base::{Label, Name, NodeName, Span, UserName};
 use crate::model::fleet::NodeSpec;
 
-/// How much of the future may be booked. What does not fit waits in the queue.
+/// Limits on future bookings. A request that would exceed them waits in the queue.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Bounds {
     pub bookings_per_user: u64,
-    /// In a user's large bookings. Once it is reached, further large requests wait.
+    /// The most GPU-hours in one user's large bookings. Once it is reached, further large requests wait.
     pub gpu_hours_per_user: u64,
-    /// Windows at an exact time cannot wait, so they are counted apart, and refused past this.
+    /// Bookings with an exact start cannot wait in the queue, so they are counted separately, and further ones are
+    /// refused.
     pub exact_windows_per_user: u64,
     pub bookings: u64,
     /// The longest wait that is promised.
     pub horizon: Span,
-    /// What is left of one user's reservations may come to this long of the whole fleet.
+    /// The remaining time of one user's reservations may add up to the equivalent of the whole fleet for this long.
     pub reserved_per_user: Span,
-    /// Of the scripts, arguments and environments of one user's live jobs; and as much again of those that have ended.
+    /// The most MiB of scripts, arguments and environments in one user's live jobs. Up to the same amount is kept for
+    /// their ended jobs.
     pub script_mib_per_user: u64,
 }
 
@@ -44,14 +46,14 @@ impl Bounds {
     }
 }
 
-/// `None` means no cap.
+/// Caps on a user or an account. `None` means no cap.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Caps {
-    /// At any one instant, now or later.
+    /// The most GPUs at any one instant, now or later.
     pub gpus: Option<u64>,
-    /// Booked and not yet started.
+    /// The most GPU-hours that are booked and have not started.
     pub gpu_hours_ahead: Option<u64>,
-    /// Queued or booked. Each task of an array counts.
+    /// The most jobs that are queued or booked. Each task of an array counts.
     pub waiting_jobs: Option<u64>,
 }
 
@@ -68,9 +70,9 @@ impl Caps {
 /// What a user or an account is entitled to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Entitlement {
-    /// Twice the shares earn twice the GPU-hours.
+    /// The weight for fair share: twice the shares earn twice the GPU-hours.
     pub shares: u32,
-    /// A higher one goes first, whatever the shares say.
+    /// A higher priority goes first, whatever the shares say.
     pub priority: i32,
     pub caps: Caps,
 }
@@ -83,7 +85,7 @@ impl Default for Entitlement {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Account {
-    /// Empty means anyone.
+    /// The users who may charge the account. Empty means anyone.
     pub users: BTreeSet<UserName>,
     pub entitlement: Entitlement,
 }
@@ -96,21 +98,22 @@ impl Account {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct UserRules {
-    /// Charged when a request names none. Otherwise it is the first account that lists the user.
+    /// The account to charge when a request names none. `None` means the first account that lists the user.
     pub account: Option<Label>,
     pub entitlement: Entitlement,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Partition {
-    /// Members besides the nodes that name it themselves.
+    /// Nodes that belong to the partition, in addition to those that name it in their own settings.
     pub nodes: BTreeSet<NodeName>,
     pub default_limit: Option<Span>,
     pub max_limit: Option<Span>,
     pub priority: i32,
-    /// A request that names no partition uses those that have this, if any has.
+    /// If any partition has this set, a request that names no partition uses those that have it.
     pub is_default: bool,
-    /// With both empty it is open to all. Otherwise a request needs its user or its account to be listed.
+    /// If `users` and `accounts` are both empty, the partition is open to all. Otherwise a request's user or its
+    /// account must be listed.
     pub users: BTreeSet<UserName>,
     pub accounts: BTreeSet<Label>,
 }
@@ -126,10 +129,10 @@ impl Partition {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct SharingPolicy {
     pub partitions: BTreeMap<Label, Partition>,
-    /// With none, a request may name any account.
+    /// If this is empty, a request may name any account.
     pub accounts: BTreeMap<Label, Account>,
     pub users: BTreeMap<UserName, UserRules>,
-    /// For each user, where their own entry sets none.
+    /// The default caps of each user. A cap in the user's own entry takes precedence.
     pub user_caps: Caps,
 }
 
@@ -215,7 +218,8 @@ impl SharingPolicy {
         }
     }
 
-    /// A name of an account that is not defined is refused as such.
+    /// Checks the lengths of names. References to accounts are skipped, because an over-long one is refused as
+    /// undefined.
     fn check_names(&self) -> Result<(), InvalidPolicy> {
         fn check<'a, N: Name + 'a>(key: &str, names: impl IntoIterator<Item = &'a N>) -> Result<(), InvalidPolicy> {
             names

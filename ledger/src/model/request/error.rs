@@ -9,8 +9,8 @@ pub(super) const MAX_START_AHEAD: Span = Span::from_days(3650);
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum InvalidRequest {
-    #[error("{what} must be between 1 and {most}, not {found}")]
-    Count { what: &'static str, found: u64, most: u64 },
+    #[error("{what} must be between 1 and {max}, not {found}")]
+    Count { what: &'static str, found: u64, max: u64 },
     #[error("the node range {min}-{max} runs backwards")]
     BackwardsRange { min: u32, max: u32 },
     // BRIDGE: it will hold an `InvalidResources`.

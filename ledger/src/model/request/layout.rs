@@ -1,4 +1,4 @@
-//! How a flat request's tasks lie over nodes, sockets and cores.
+//! How a flat request's tasks are distributed over nodes, sockets and cores.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -35,11 +35,11 @@ pub enum SocketOrder {
 pub struct TaskLayout {
     pub distribution: Distribution,
     pub socket_order: Option<SocketOrder>,
-    /// A ceiling.
+    /// The most tasks on one socket.
     pub tasks_per_socket: Option<u32>,
-    /// A ceiling.
+    /// The most tasks on one core.
     pub tasks_per_core: Option<u32>,
-    /// Exact.
+    /// The exact number of tasks for each GPU.
     pub tasks_per_gpu: Option<u32>,
     /// Only nodes with at least this many.
     pub sockets_per_node: Option<u32>,
@@ -49,7 +49,7 @@ pub struct TaskLayout {
     pub threads_per_core: Option<u32>,
     /// A node's tasks share the CPUs of one.
     pub overcommit: bool,
-    /// Tasks keep off this many cores of each whole node, counting its reserved ones.
+    /// This many cores of each whole node are kept free of tasks. The node's reserved cores count toward it.
     pub core_spec: Option<u32>,
 }
 
@@ -62,20 +62,20 @@ impl TaskLayout {
     /// Whether a node has the sockets, cores and threads asked for.
     pub fn admits(&self, node: &NodeSpec) -> bool {
         let (cores, sockets) = (&node.topology.cores, node.topology.sockets());
-        self.sockets_per_node.is_none_or(|least| sockets >= least)
-            && self.cores_per_socket.is_none_or(|least| cores.len() as u32 / sockets >= least)
-            && self.threads_per_core.is_none_or(|least| cores.iter().any(|core| core.cpus.len() as u32 >= least))
+        self.sockets_per_node.is_none_or(|min| sockets >= min)
+            && self.cores_per_socket.is_none_or(|min| cores.len() as u32 / sockets >= min)
+            && self.threads_per_core.is_none_or(|min| cores.iter().any(|core| core.cpus.len() as u32 >= min))
     }
 
-    /// What `core_spec` keeps besides the reserved cores: the highest core of each socket in turn, the last first.
+    /// The cores that `core_spec` keeps idle, besides the reserved ones. It takes the highest core of each socket in
+    /// turn, starting with the last socket.
     pub fn specialized_cores(&self, node: &NodeSpec) -> BitSet {
         let Some(count) = self.core_spec else { return BitSet::default() };
-        let (topology, mut highest_first) = (&node.topology, Vec::new());
-        for socket in Vec::from_iter((0..topology.cores.len() as u32).rev())
-            .chunk_by(|&one, &other| topology.socket_of(one) == topology.socket_of(other))
-        {
-            highest_first.extend(socket.iter().copied().enumerate());
-        }
+        let topology = &node.topology;
+        let descending = Vec::from_iter((0..topology.cores.len() as u32).rev());
+        let sockets = descending.chunk_by(|&one, &other| topology.socket_of(one) == topology.socket_of(other));
+        // Each core is paired with its distance from the top of its socket. The stable sort then interleaves the sockets.
+        let mut highest_first = Vec::from_iter(sockets.flat_map(|cores| cores.iter().copied().enumerate()));
         highest_first.sort_by_key(|&(depth, _)| depth);
         let bookable =
             highest_first.into_iter().map(|(_, core)| core).filter(|&core| !node.reserved_cores.contains(core));
@@ -84,7 +84,7 @@ impl TaskLayout {
 }
 
 impl Distribution {
-    /// Empty unless the distribution is arbitrary.
+    /// How many tasks an arbitrary distribution lists for each node. Empty for other distributions.
     pub fn listed_tasks(&self) -> BTreeMap<&NodeName, u32> {
         let mut counts = BTreeMap::new();
         if let Self::Arbitrary(list) = self {
@@ -93,7 +93,9 @@ impl Distribution {
         counts
     }
 
-    /// The ranks on each of the nodes at `wanted`, given every node's tasks. A list that does not match is not used.
+    /// The ranks on each node whose position in `tasks` is in `wanted`. `tasks` has the task count of every node.
+    ///
+    /// An arbitrary distribution whose list does not match those counts is treated as a block distribution.
     pub fn ranks(&self, tasks: &[(&NodeName, u32)], wanted: Range<usize>) -> Vec<Vec<u32>> {
         let plane = match self {
             Self::Arbitrary(list) if self.listed_tasks() == tasks.iter().copied().collect() => {
@@ -108,7 +110,8 @@ impl Distribution {
         let (mut before, mut after) =
             (TaskHistogram::of(&tasks[..wanted.start]), TaskHistogram::of(&tasks[wanted.start..]));
         let ranks_of = |&(_, count): &(&NodeName, u32)| {
-            // Earlier nodes have had this round's plane, and the others only those of earlier rounds.
+            // Ranks are dealt in rounds, one plane to each node. Earlier nodes have had this round's plane, and the
+            // other nodes only those of earlier rounds.
             let rank = |local: u32| {
                 let dealt = local - local % plane;
                 before.tasks_up_to(dealt.saturating_add(plane)) + after.tasks_up_to(dealt) + local % plane
@@ -132,7 +135,7 @@ impl TaskHistogram {
         Self(nodes)
     }
 
-    /// Their tasks in all, counting no more than `each` on a node.
+    /// The total number of tasks, counting at most `each` on any node.
     fn tasks_up_to(&self, each: u32) -> u32 {
         self.0.iter().map(|(&count, nodes)| count.min(each) * nodes).sum()
     }

@@ -2,12 +2,13 @@
 
 use super::options::ArrayTask;
 
-/// Patterns as given, or paths once [expanded](Self::expand). Relative ones start at `directory`.
+/// A batch job's output files: patterns as given, or paths once [expanded](Self::expand). Relative ones start at
+/// `directory`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct LogPaths {
     pub directory: String,
     pub stdout: String,
-    /// `None` joins it to `stdout`.
+    /// `None` means that standard error goes to the `stdout` file.
     pub stderr: Option<String>,
     pub append: bool,
 }
@@ -17,7 +18,7 @@ impl LogPaths {
     pub const DEFAULT_STDOUT_OF_ARRAY: &str = "slurm-%A_%a.out";
 }
 
-/// Whose file a pattern names.
+/// The values that fill in a file name pattern.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct LogPathContext<'a> {
     pub id: u64,
@@ -26,22 +27,21 @@ pub struct LogPathContext<'a> {
     /// `None` for a batch script.
     pub step: Option<u32>,
     pub node: Option<&'a str>,
-    /// The node's place among the allocation's.
+    /// The node's position among the allocation's nodes.
     pub node_number: u32,
     pub rank: u32,
     pub task: Option<ArrayTask>,
-    /// An array's own record keeps the patterns that differ from task to task.
+    /// True for an array's own record, which leaves unexpanded the patterns that differ from task to task.
     pub is_whole_array: bool,
 }
 
 impl LogPathContext<'_> {
     /// True if the pattern names a file for each task or each node.
     pub fn differs_per_task(pattern: &str) -> bool {
-        let [one, other] = [("a", 0), ("b", 1)];
-        let on = |(node, rank)| {
+        let path_for = |node, rank| {
             LogPathContext { node: Some(node), node_number: rank, rank, ..LogPathContext::default() }.expand(pattern)
         };
-        on(one) != on(other)
+        path_for("a", 0) != path_for("b", 1)
     }
 
     pub fn expand(&self, pattern: &str) -> String {

@@ -1,4 +1,4 @@
-//! What a request says besides its resources and its time: whose it is, what it waits for, and how it may be treated.
+//! A job's options other than its resources and its time, such as its account and dependencies, and their limits.
 
 use std::collections::BTreeSet;
 
@@ -14,24 +14,25 @@ pub struct JobOptions {
     pub within: Option<AllocationId>,
     /// Who, besides its owner, may submit jobs into a reservation.
     pub shared_with: BTreeSet<UserName>,
-    /// It is promised nothing, runs in gaps, and gives way to any other.
+    /// A preemptible job is promised no start time. It runs in gaps, and is stopped when any other job needs its
+    /// devices.
     pub preemptible: bool,
-    /// The least time worth starting for, where its window may be cut short: if preemptible, or inside a reservation.
+    /// The shortest window that the job accepts, if it is preemptible or inside a reservation.
     pub least_time: Option<Span>,
-    /// Runs it again if a node fails under it.
+    /// The job runs again if one of its nodes fails.
     pub requeue: bool,
     pub warning: Option<WarningSignal>,
-    /// It ends by then, or does not run.
+    /// The job must end by this time. If it cannot, it does not run.
     pub deadline: Option<Time>,
     pub dependencies: Dependencies,
     pub array: Option<Array>,
-    /// Set by the ledger, on a job that has left its array.
+    /// Set by the ledger on a task that has been split from its array.
     pub task: Option<ArrayTask>,
-    /// It starts out held.
+    /// The job is submitted on hold.
     pub hold: bool,
 }
 
-/// A signal sent ahead of the end.
+/// A signal that is sent `lead` before the job's time is up.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct WarningSignal {
     pub signal: u8,
@@ -42,12 +43,12 @@ pub struct WarningSignal {
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Dependencies {
     pub items: Vec<Dependency>,
-    /// One is enough. Otherwise all must be met.
+    /// If true, one met dependency is enough. Otherwise all must be met.
     pub any: bool,
 }
 
 impl Dependencies {
-    /// Those that are met only some time after their target has begun.
+    /// The dependencies that are met only some time after their target has started.
     pub fn delays(&self) -> impl Iterator<Item = Dependency> {
         self.items.iter().copied().filter(|it| matches!(it, Dependency::After(_, delay) if *delay > Span::ZERO))
     }
@@ -55,7 +56,7 @@ impl Dependencies {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Dependency {
-    /// This long after it started, or was cancelled.
+    /// Met this long after the target started or was cancelled.
     After(DependencyTarget, Span),
     AfterOk(DependencyTarget),
     AfterNotOk(DependencyTarget),
@@ -105,7 +106,7 @@ impl Array {
 pub struct ArrayTask {
     pub array: AllocationId,
     pub index: u32,
-    /// These three describe the whole array.
+    /// `first`, `last` and `count` describe the whole array.
     pub first: u32,
     pub last: u32,
     pub count: u32,
@@ -140,7 +141,7 @@ impl JobOptions {
     pub const MAX_SHARERS: usize = 256;
     pub const MAX_COMMENT_BYTES: usize = 1024;
     pub const MAX_NICE: i32 = 1_000_000_000;
-    /// However early a preemptible job asks to be warned, no other waits longer than this for that.
+    /// The longest that another job waits for a preemptible job's warning, however early that job asks to be warned.
     pub const MAX_NOTICE: Span = Span::from_secs(600);
 
     // BRIDGE
@@ -210,7 +211,7 @@ impl JobOptions {
         self.preemptible || self.within.is_some()
     }
 
-    /// For a preemptible job, how long it has from being told to give way until its work is stopped.
+    /// For a preemptible job: how long after it is preempted its work is stopped.
     pub fn preemption_notice(&self) -> Option<Span> {
         const TIME_TO_TELL: Span = Span::from_secs(1);
         let lead = self.warning.map_or(Span::ZERO, |warning| warning.lead.min(Self::MAX_NOTICE));

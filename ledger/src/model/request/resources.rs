@@ -1,4 +1,4 @@
-//! What a request asks for, and what follows from its counts.
+//! The resources that a request asks for, the limits on each field, and the amounts that follow from them.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -26,20 +26,20 @@ pub enum Memory {
     WholeNode,
 }
 
-/// At least one count is set, and all that are set hold together.
+/// The GPUs to book. At least one count is set, and a booking must satisfy every count that is set.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Gpus {
     pub kind: Option<GpuType>,
     pub total: Option<u32>,
     pub per_node: Option<u32>,
     pub per_task: Option<u32>,
-    /// On each socket that the tasks use. It goes with no other count.
+    /// The number on each socket that the tasks use. It cannot be combined with another count.
     pub per_socket: Option<u32>,
     /// How `per_node` divides among several types, in place of `kind`.
     pub mix: BTreeMap<GpuType, u32>,
-    /// Only cores near the GPUs are used, and each GPU has one.
+    /// Only cores near the GPUs are used, and each GPU gets at least one such core.
     pub bind_cores: bool,
-    /// They bring no share of the node's cores, whatever the policy says.
+    /// The GPUs do not bring a proportional share of the node's cores with them, whatever the policy says.
     pub bare: bool,
 }
 
@@ -49,12 +49,12 @@ impl Gpus {
     }
 }
 
-/// Slurm's flat counts, with Slurm's meanings. What is left out is the planner's choice.
+/// Slurm's counts, with Slurm's meanings. The planner chooses whatever is left out.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Resources {
     pub nodes: Option<NodeRange>,
     pub tasks: Option<u32>,
-    /// Exact without `tasks`, and a ceiling with it.
+    /// The exact number if `tasks` is unset, and a maximum if it is set.
     pub tasks_per_node: Option<u32>,
     pub cpus_per_task: Option<u32>,
     pub cpus_per_gpu: Option<u32>,
@@ -63,16 +63,17 @@ pub struct Resources {
     pub layout: TaskLayout,
     /// Whole nodes, with all of their GPUs.
     pub exclusive: bool,
-    /// Any one of these; empty means any node.
+    /// Only nodes in one of these partitions. Empty means any node.
     pub partitions: Vec<Label>,
-    /// All of these.
+    /// Only nodes that have all of these features.
     pub features: Vec<Label>,
-    /// And all of any one of these sets, unless there is none.
+    /// A node must also have all the features of one of these sets, unless there are no sets.
     pub feature_choices: Vec<Vec<Label>>,
-    /// All are used, and more if needed. If `nodes` allows fewer than are named, they are the choice.
+    /// All of these nodes are used, and others are added if needed. If `nodes` allows fewer, the nodes are chosen from
+    /// these instead.
     pub named_nodes: BTreeSet<NodeName>,
     pub excluded_nodes: BTreeSet<NodeName>,
-    /// Takes the place of all counts. The fields that narrow the choice of nodes still hold, and so does `exclusive`.
+    /// Replaces all the counts. `exclusive`, and the fields that narrow the choice of nodes, still apply.
     pub nested: Option<Arc<NestedRequest>>,
 }
 
@@ -82,7 +83,7 @@ impl Resources {
     pub const MAX_GPUS: u32 = 1_000_000;
     pub const MAX_FEATURE_CHOICES: u32 = 64;
 
-    /// The number of tasks, where the request fixes it whatever nodes are used.
+    /// The number of tasks, if the request fixes it regardless of the nodes that are used.
     pub fn task_count(&self) -> Option<u32> {
         let listed = match &self.layout.distribution {
             Distribution::Arbitrary(list) => Some(list.len() as u32),
@@ -97,7 +98,7 @@ impl Resources {
         implied.or(self.task_count().is_none().then(|| self.tasks_per_node.unwrap_or(1)))
     }
 
-    /// The tasks that go with this many GPUs, where the request ties the two.
+    /// The number of tasks that this many GPUs imply, if the request ties the two together.
     pub(super) fn tasks_with(&self, gpus: u32) -> Option<u32> {
         let per_task = self.gpus.as_ref().and_then(|gpus| gpus.per_task);
         per_task
@@ -131,19 +132,20 @@ impl Resources {
         self.cpus_per_task.or(self.cpus_per_gpu.map(share_of_gpus))
     }
 
-    /// A task's own GPUs, as positions among its node's of the right type. `None` if it sees all of them.
+    /// A task's own GPUs, as positions among those of its node's GPUs that have the right type. `None` if it sees all
+    /// of them.
     pub fn gpus_of_task(&self, local_rank: u32) -> Option<Range<usize>> {
         let (first, count) = match (self.gpus.as_ref()?.per_task, self.layout.tasks_per_gpu) {
             (Some(each), _) => (local_rank * each, each),
-            (None, sharers) => (local_rank / sharers?, 1),
+            (None, tasks_per_gpu) => (local_rank / tasks_per_gpu?, 1),
         };
         Some(first as usize..(first + count) as usize)
     }
 
     /// True if the named nodes are a list to choose from, rather than all to be used.
     pub fn chooses_among_named(&self) -> bool {
-        let most = if self.nested.is_some() { Some(0) } else { self.nodes.map(|range| range.max) };
-        most.is_some_and(|most| self.named_nodes.len() > most as usize)
+        let max = if self.nested.is_some() { Some(0) } else { self.nodes.map(|range| range.max) };
+        max.is_some_and(|max| self.named_nodes.len() > max as usize)
     }
 
     /// Whether a node has the partition, the features and the shape asked for.
@@ -162,25 +164,23 @@ impl Resources {
 
     /// True if a nested request gets every node that it touches whole, whatever its tree says.
     pub fn rounds_up_to_nodes(&self, policy: &Policy) -> bool {
-        let matching = self.nested.as_ref().map(|nested| nested.match_policy.unwrap_or(policy.match_policy));
+        let match_policy = self.nested.as_ref().map(|nested| nested.match_policy.unwrap_or(policy.match_policy));
         self.exclusive
             || policy.unit == AllocationUnit::Node
-            || matches!(matching, Some(MatchPolicy::FirstNodeX | MatchPolicy::LoNodeX | MatchPolicy::HiNodeX))
+            || matches!(match_policy, Some(MatchPolicy::FirstNodeX | MatchPolicy::LoNodeX | MatchPolicy::HiNodeX))
     }
 
     /// True for a nested request that holds no node itself, only things inside.
     pub(crate) fn passes_through_nodes(&self, policy: &Policy) -> bool {
         let Some(nested) = self.nested.as_ref().filter(|_| !self.rounds_up_to_nodes(policy)) else { return false };
         let branches = nested.flattened();
-        !branches
-            .iter()
-            .any(|(branch, tenure, _)| kinds::is_node(branch.kind.as_str()) && *tenure == UseMode::Exclusive)
+        !branches.iter().any(|(branch, mode, _)| kinds::is_node(branch.kind.as_str()) && *mode == UseMode::Exclusive)
     }
 }
 
 /// The limits of each field. A new count needs a row in `check_counts`, and a new name one in `check_names`.
 impl Resources {
-    /// `allows` is given each count, and today's limit on it.
+    /// Checks each count with `allows`, which is given the count and this release's limit on it.
     pub(super) fn check_counts(&self, allows: fn(u64, u64) -> bool) -> Result<(), InvalidRequest> {
         let node_cpus = NodeSpec::MAX_CORES * NodeSpec::MAX_THREADS_PER_CORE;
         let gpus = self.gpus.clone().unwrap_or_default();
@@ -223,10 +223,10 @@ impl Resources {
             Some(Memory::PerNode(mib) | Memory::PerCpu(mib) | Memory::PerGpu(mib)) => Some(mib),
             Some(Memory::WholeNode) | None => None,
         };
-        let counts = counts.into_iter().map(|(what, count, most)| (what, count.map(u64::from), u64::from(most)));
-        for (what, count, most) in counts.chain([("memory in MiB", memory, NodeSpec::MAX_MEMORY_MIB)]) {
-            if let Some(found) = count.filter(|&count| !allows(count, most)) {
-                return Err(InvalidRequest::Count { what, found, most });
+        let counts = counts.into_iter().map(|(what, count, max)| (what, count.map(u64::from), u64::from(max)));
+        for (what, count, max) in counts.chain([("memory in MiB", memory, NodeSpec::MAX_MEMORY_MIB)]) {
+            if let Some(found) = count.filter(|&count| !allows(count, max)) {
+                return Err(InvalidRequest::Count { what, found, max });
             }
         }
         match self.nodes {

@@ -12,7 +12,7 @@ pub enum TimeLimit {
     Default,
     Longest,
     Exactly(Span),
-    /// Fixes both ends of the window.
+    /// The window ends at this time, which also fixes its start.
     Until(Time),
 }
 
@@ -24,7 +24,7 @@ pub enum Start {
     At(Time),
 }
 
-/// A request as the user put it, before the policy and the time of day fill it in.
+/// A request as the user gave it, before the policy's defaults and the present time are filled in.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct RequestSpec {
     pub resources: Resources,
@@ -33,6 +33,7 @@ pub struct RequestSpec {
     pub options: JobOptions,
 }
 
+/// A request whose time limit and start are filled in.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Request {
     pub resources: Resources,
@@ -52,7 +53,7 @@ impl RequestSpec {
         Ok(())
     }
 
-    /// Admission judges its limit.
+    /// Fills in the time limit and the start. Admission later checks the limit against the policy.
     pub fn resolve(self, policy: &Policy, now: Time) -> Result<Request, InvalidRequest> {
         self.validate()?;
         let (start, limit) = match (self.limit, self.start) {

@@ -11,9 +11,10 @@ use crate::model::policy::{Payer, Policy};
 pub enum Kind {
     /// A window with no command.
     Reservation,
-    /// A command run once for each task, its output kept on the nodes for a client to read.
+    /// A command that runs once for each task. Its output is kept on the nodes for a client to read.
     StreamedJob,
-    /// Writes to files: a script run once, on the first node, or the tasks that a nested request names.
+    /// A job that writes its output to files. It is a script that runs once on the first node, or the tasks that a
+    /// nested request names.
     BatchJob(Arc<LogPaths>),
     /// An operator's window, in which nothing runs.
     Maintenance,
@@ -24,7 +25,8 @@ impl Kind {
         !matches!(self, Self::Reservation | Self::Maintenance)
     }
 
-    /// The window's length and its margin. A job's margin follows its limit; a reservation's lies inside it.
+    /// The window's length and its handover margin. A job's margin is added to its limit, and a reservation's is part
+    /// of its limit.
     pub fn window_length_and_margin(&self, limit: Span, policy: &Policy) -> (Span, Span) {
         match self {
             Self::Reservation => (limit, policy.handover.min(Span::from_millis(limit.millis() / 10))),
@@ -42,14 +44,14 @@ pub struct Submission {
     pub name: JobName,
     pub key: RequestKey,
     pub request: Arc<Request>,
-    /// No bound on reserved time applies to it.
+    /// An operator submitted it, so the bound on reserved time does not apply.
     pub by_operator: bool,
     /// The size of its script, arguments and environment, which are stored apart.
     pub work_bytes: u32,
 }
 
 impl Submission {
-    /// People plan around a fixed window, so it never moves.
+    /// Whether its window never moves. People plan around reservations and exact starts.
     pub fn is_fixed(&self) -> bool {
         !self.kind.is_job() || matches!(self.request.start, Start::At(_))
     }
@@ -64,7 +66,7 @@ impl Submission {
         step.saturating_sub((self.runs_script() || !self.kind.is_job()).into())
     }
 
-    /// Its user, then its account. Maintenance is nobody's.
+    /// Who is charged for it: its user, and then its account. Nobody is charged for maintenance.
     pub fn payers(&self) -> impl Iterator<Item = Payer> + use<> {
         let payers = [Some(Payer::User(self.user.clone())), self.request.options.account.clone().map(Payer::Account)];
         let counts = self.kind != Kind::Maintenance;

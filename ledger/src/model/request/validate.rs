@@ -1,18 +1,18 @@
-//! Refuses counts that are out of range, or that no fleet could meet together.
+//! Validates a request's resources, and refuses fields that contradict each other.
 
 use super::error::{InvalidRequest, InvalidResources};
 use super::layout::Distribution;
 use super::resources::{Gpus, NodeRange, Resources};
 
 impl Resources {
-    /// For admission: refuses what is past a limit, and what no fleet could satisfy.
+    /// Refuses what exceeds this release's limits, and what no fleet could satisfy. It is for admission.
     pub fn validate(&self) -> Result<(), InvalidRequest> {
-        self.check_counts(|count, most| (1..=most).contains(&count))?;
+        self.check_counts(|count, max| (1..=max).contains(&count))?;
         self.check_names().map_err(InvalidResources::from)?;
         Ok(self.check_consistent()?)
     }
 
-    /// What holds for ever: other code divides by these counts, and steps through them.
+    /// Checks what must hold in every release, because other code divides by these counts and steps through them.
     pub(crate) fn check_structure(&self) -> Result<(), InvalidRequest> {
         self.check_counts(|count, _| count > 0)?;
         if let Some(nested) = &self.nested {

@@ -9,7 +9,7 @@ pub enum Exit {
 }
 
 impl Exit {
-    /// As a shell reports it.
+    /// The exit status as a shell reports it.
     pub fn status(self) -> u8 {
         match self {
             Self::Code(code) => code,
@@ -17,7 +17,7 @@ impl Exit {
         }
     }
 
-    /// A job of many tasks has the highest status of any.
+    /// The exit with the highest status, which is the one that a job with many tasks reports.
     pub fn worst(exits: impl IntoIterator<Item = Self>) -> Option<Self> {
         exits.into_iter().max_by_key(|exit| exit.status())
     }
@@ -36,16 +36,17 @@ pub enum EndState {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Outcome {
     pub end_state: EndState,
-    /// Empty where the verdict and the exit status say it all.
+    /// Empty if the end state and the exit status say it all.
     pub reason: String,
     /// Its user asked for it to run again once it has stopped.
     pub requeue: bool,
-    /// The epoch in which a person ordered it, if one did. It then stands against what nodes tell of earlier epochs.
+    /// If a person ordered this end, the epoch in which they did. It then overrides what nodes report of earlier
+    /// epochs.
     pub ordered_in: Epoch,
 }
 
 impl Outcome {
-    pub fn new(verdict: EndState, reason: impl Into<String>) -> Self {
-        Self { end_state: verdict, reason: reason.into(), requeue: false, ordered_in: Epoch::default() }
+    pub fn new(end_state: EndState, reason: impl Into<String>) -> Self {
+        Self { end_state, reason: reason.into(), requeue: false, ordered_in: Epoch::default() }
     }
 }

@@ -4,14 +4,15 @@ use std::collections::BTreeSet;
 
 use crate::base::{GpuUuid, NodeName, Time};
 
+/// A new attempt of a running reservation on one of its nodes.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Renewal {
     pub node: NodeName,
-    /// Of the node's new attempt.
+    /// The number of the node's new attempt.
     pub number: u32,
-    /// Later steps run in it.
+    /// Steps with a higher number than this run in the new attempt.
     pub after_step: u32,
-    /// The reservation still holds these, but they were out of service, so the attempt lacks them.
+    /// GPUs that the reservation still holds, but that the new attempt lacks because they were out of service.
     pub left_out: BTreeSet<GpuUuid>,
 }
 

@@ -1,4 +1,4 @@
-//! A command run inside an allocation, and the part of that allocation which it has.
+//! A step: a command that runs inside an allocation, on all or part of its devices.
 
 use crate::base::{BitSet, NodeName};
 use crate::model::placement::{Placement, Thread};
@@ -7,9 +7,10 @@ use crate::model::placement::{Placement, Thread};
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Step {
     pub number: u32,
-    /// Ranks are numbered node by node, in this order.
+    /// The number of tasks on each node. Ranks are numbered node by node, in this order.
     pub tasks: Vec<(NodeName, u32)>,
-    /// One for each of its nodes. With none, it may use all that its allocation has there, and keeps nothing.
+    /// One for each of its nodes. If empty, the step may use all that its allocation has there, and has nothing to
+    /// itself.
     pub shares: Vec<StepShare>,
     pub cancelled: bool,
     /// The size of its command and environment, which are stored apart. 0 for step 0.
@@ -19,13 +20,13 @@ pub struct Step {
 /// A step's part of one share.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct StepShare {
-    /// Divided equally among its tasks, in order. Empty means all of the share's.
+    /// The threads, which are divided equally among the step's tasks, in order. Empty means all of the share's threads.
     pub threads: Vec<Thread>,
     /// Positions in the share's GPUs.
     pub gpus: BitSet,
-    /// 0 if they are not divided among its tasks.
+    /// 0 if the GPUs are not divided among the step's tasks.
     pub gpus_per_task: u32,
-    /// No other exclusive portion has any of it.
+    /// If true, no other exclusive step has any of these devices.
     pub exclusive: bool,
 }
 
@@ -44,20 +45,19 @@ impl Step {
     }
 
     pub(super) fn exclusive_shares(&self) -> impl Iterator<Item = (&NodeName, &StepShare)> {
-        self.tasks.iter().map(|(node, _)| node).zip(&self.shares).filter(|(_, portion)| portion.exclusive)
+        self.tasks.iter().map(|(node, _)| node).zip(&self.shares).filter(|(_, step_share)| step_share.exclusive)
     }
 
     pub(crate) fn is_inside(&self, placement: &Placement) -> bool {
-        let fits = |(at, (node, tasks)): (usize, &(NodeName, u32))| {
+        let fits = |(position, (node, tasks)): (usize, &(NodeName, u32))| {
             let Some(share) = placement.share_index(node).map(|index| &placement.shares[index]) else { return false };
-            let is_inside = |portion: &StepShare| {
-                portion.gpus.is_subset(&BitSet::first_n(share.gpus.len() as u32))
-                    && portion.threads.iter().all(|thread| share.cores.contains(thread.core()))
+            let is_inside = |step_share: &StepShare| {
+                step_share.gpus.is_subset(&BitSet::first_n(share.gpus.len() as u32))
+                    && step_share.threads.iter().all(|thread| share.cores.contains(thread.core()))
             };
-            *tasks > 0 && self.shares.get(at).is_none_or(is_inside)
+            *tasks > 0 && self.shares.get(position).is_none_or(is_inside)
         };
-        !self.tasks.is_empty()
-            && [0, self.tasks.len()].contains(&self.shares.len())
-            && self.tasks.iter().enumerate().all(fits)
+        let has_all_shares_or_none = self.shares.is_empty() || self.shares.len() == self.tasks.len();
+        !self.tasks.is_empty() && has_all_shares_or_none && self.tasks.iter().enumerate().all(fits)
     }
 }

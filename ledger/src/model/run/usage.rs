@@ -4,7 +4,7 @@ use crate::base::Span;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Usage {
-    /// On the node where it was highest.
+    /// The peak memory use on the node where it was highest.
     pub peak_memory_mib: u64,
     pub cpu_time: Span,
     /// Of `gpu_watched`, the part in which a GPU was computing.

@@ -29,7 +29,7 @@ pub enum InvalidConstraint {
 
 impl Constraint {
     pub const MAX_DEPTH: usize = 24;
-    /// Operators, properties and runs of ranks.
+    /// The most operators, properties and runs of ranks in one constraint.
     pub const MAX_TERMS: usize = 1024;
 
     pub fn validate(&self) -> Result<(), InvalidConstraint> {

@@ -1,6 +1,6 @@
-//! How many of a resource will do.
+//! The acceptable numbers of a resource in a nested request.
 
-/// The largest value that fits is granted.
+/// A set of acceptable numbers. The largest one that fits is granted.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Count {
     /// From `min` on, each value made from the last by `step`. No `max` means no bound.
@@ -80,7 +80,7 @@ impl Count {
         self.min_value() == self.max_value()
     }
 
-    /// The count must be valid.
+    /// The largest acceptable number that is at most `available`. The count must be valid.
     pub fn largest_within(&self, available: u64) -> Option<u64> {
         match *self {
             Self::OneOf(ref runs) => runs.iter().rfind(|run| run.0 <= available).map(|run| run.1.min(available)),

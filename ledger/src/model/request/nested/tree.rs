@@ -1,4 +1,4 @@
-//! A request as a tree, which is how Flux's jobspecs put it.
+//! The tree of a nested request, and its limits.
 
 use std::collections::BTreeSet;
 
@@ -11,7 +11,7 @@ use crate::model::policy::MatchPolicy;
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct NestedRequest {
     pub branches: Vec<Branch>,
-    /// Each has a command in the job's work, in this order. None means one task for each innermost slot.
+    /// Each has a command in the job's work, in this order. If there are none, each innermost slot runs one task.
     pub tasks: Vec<TaskSpec>,
     pub constraint: Option<Constraint>,
     /// `None` leaves it to the site's policy.
@@ -23,18 +23,18 @@ pub struct NestedRequest {
 pub struct Branch {
     pub kind: Label,
     pub count: Count,
-    /// `None` leaves it to what is above: see [`UseMode`].
+    /// `None` inherits from the branches above: see [`UseMode`].
     pub exclusive: Option<bool>,
     /// Empty if none.
     pub label: String,
-    /// Counts only for memory on a node that the graph does not describe. Empty means GiB.
+    /// The unit of memory, which matters only on a node that the graph does not describe. Empty means GiB.
     pub unit: String,
     pub with: Vec<Self>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct TaskSpec {
-    /// A slot's label. One that names no slot stands for the innermost slots.
+    /// The label of the slot in which the tasks run. A label that matches no slot means the innermost slots.
     pub slot: String,
     pub count: TaskCount,
 }
@@ -46,13 +46,14 @@ pub enum TaskCount {
     PerResource(Label, u32),
 }
 
-/// How a branch has what it matches.
+/// How a branch uses the resources that it matches.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum UseMode {
-    /// Outside any slot: it must exist, and is only a route to what is held.
+    /// The branch is outside any slot. The resource must exist, but is not held: it only leads to what is held below
+    /// it.
     #[default]
     PassThrough,
-    /// In a slot, but not alone: a pool gives an amount, and a group stays open to others.
+    /// The branch is in a slot, but is not exclusive. A pool gives an amount, and a group stays open to others.
     Shared,
     Exclusive,
 }
@@ -101,26 +102,26 @@ impl Branch {
         self.kind.as_str() == kinds::SLOT
     }
 
-    /// `above` is the tenure of the branch that contains it.
-    pub fn use_mode(&self, above: UseMode) -> UseMode {
+    /// How this branch uses its resources, given how the branch that contains it does.
+    pub fn use_mode(&self, parent_mode: UseMode) -> UseMode {
         let is_device = matches!(self.kind.as_str(), kinds::CORE | kinds::GPU);
-        match (self.exclusive, above) {
+        match (self.exclusive, parent_mode) {
             (Some(true), _) => UseMode::Exclusive,
             (None, _) if self.is_slot() => UseMode::Exclusive,
             (Some(false), _) if self.is_slot() => UseMode::Shared,
             (_, UseMode::PassThrough) => UseMode::PassThrough,
             // A core or a GPU that a slot uses is never shared (G1).
             _ if is_device => UseMode::Exclusive,
-            (None, above) => above,
+            (None, parent_mode) => parent_mode,
             (Some(false), _) => UseMode::Shared,
         }
     }
 
-    /// Calls `visit` for this branch and all below it, with the least number of it in all.
-    pub fn walk<'a>(&'a self, above: UseMode, times: u64, visit: &mut impl FnMut(&'a Self, UseMode, u64)) {
-        let (tenure, least) = (self.use_mode(above), times.saturating_mul(self.count.min_value()));
-        visit(self, tenure, least);
-        self.with.iter().for_each(|branch| branch.walk(tenure, least, visit));
+    /// Calls `visit` for this branch and each one below it, with its use mode and its minimum total count.
+    pub fn walk<'a>(&'a self, parent_mode: UseMode, times: u64, visit: &mut impl FnMut(&'a Self, UseMode, u64)) {
+        let (mode, min) = (self.use_mode(parent_mode), times.saturating_mul(self.count.min_value()));
+        visit(self, mode, min);
+        self.with.iter().for_each(|branch| branch.walk(mode, min, visit));
     }
 
     fn validate<'a>(&'a self, depth: usize, visited: &mut Visited<'a>) -> Result<(), InvalidNestedRequest> {
@@ -186,19 +187,19 @@ impl NestedRequest {
         self.flattened().iter().try_for_each(|(branch, ..)| branch.count.check_structure())
     }
 
-    /// Every branch, with its tenure and the least number of it in all.
+    /// Every branch, with its use mode and its minimum total count.
     pub fn flattened(&self) -> Vec<(&Branch, UseMode, u64)> {
         let mut all = Vec::new();
         for branch in &self.branches {
-            branch.walk(UseMode::PassThrough, 1, &mut |branch, tenure, least| all.push((branch, tenure, least)));
+            branch.walk(UseMode::PassThrough, 1, &mut |branch, mode, min| all.push((branch, mode, min)));
         }
         all
     }
 
-    /// The least that it holds of one type, shared or not.
+    /// The minimum amount of one type that the request holds, whether shared or not.
     pub fn min_held(&self, kind: &str) -> u64 {
         let held = self.flattened().into_iter();
-        let held = held.filter(|(branch, tenure, _)| branch.kind.as_str() == kind && *tenure != UseMode::PassThrough);
-        held.fold(0, |sum, (.., least)| least.saturating_add(sum))
+        let held = held.filter(|(branch, mode, _)| branch.kind.as_str() == kind && *mode != UseMode::PassThrough);
+        held.fold(0, |sum, (.., min)| min.saturating_add(sum))
     }
 }
