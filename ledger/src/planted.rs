@@ -5,21 +5,21 @@
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fault {
-    /// The planner takes every GPU for free.
+    /// The planner treats every GPU as free.
     BadPlan,
-    /// `apply` lets a GPU be booked and started twice.
+    /// The calendar records each hold without its GPUs, so `apply` finds no overlap when a GPU is booked twice.
     NoOverlapCheck,
     /// The log reports an append as done before it has been synced.
     ReplyBeforeSync,
     /// Snapshots leave out the request keys.
     KeysLeftOut,
-    /// The leader takes a node's release for granted.
+    /// The leader assumes that a node has released its devices, without waiting for it to confirm.
     FalseRelease,
     /// The agent launches without asking whether the devices are free.
     OpenGate,
     /// Only a new request is admitted: an update, an extension and a requeue pass unchecked.
     AdmittedOnce,
-    /// A preemptible job gives way even if its cause has gone.
+    /// A job is preempted even if the booking that needed its devices has gone.
     NoReprieve,
     /// A reservation ends once one of its nodes has lost it.
     NoRenewal,
@@ -27,7 +27,7 @@ pub enum Fault {
     ResumeReturnsGpus,
     /// A replica refuses the committed entry that submits an allocation named `odd`.
     OtherRules,
-    /// The scheduler's thread stands still once it is given an allocation named `stall`.
+    /// The scheduler's thread hangs once it is given an allocation named `stall`.
     StalledScheduler,
 }
 

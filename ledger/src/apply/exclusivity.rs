@@ -8,7 +8,6 @@ use crate::model::allocation::Allocation;
 use crate::model::fleet::Node;
 use crate::model::placement::Placement;
 use crate::model::request::Kind;
-use crate::planted::{Fault, is_planted};
 use crate::state::{Ledger, Scope};
 
 /// Checks that nobody else holds any part of `placement` in the window `during`.
@@ -72,7 +71,7 @@ impl Ledger {
 /// Checks that `devices` and `hold` have no GPU and no core in common.
 pub(super) fn check_no_overlap(node: &Node, devices: &Devices, hold: &DeviceHold) -> Result<(), ApplyError> {
     let (name, holder) = (&node.spec.name, hold.holder);
-    if let Some(slot) = devices.gpus.first_common(&hold.devices.gpus).filter(|_| !is_planted(Fault::NoOverlapCheck)) {
+    if let Some(slot) = devices.gpus.first_common(&hold.devices.gpus) {
         let gpu = node.spec.gpus[slot as usize].uuid.clone();
         return Err(ApplyError::GpuAlreadyBooked { node: name.clone(), gpu, holder });
     }

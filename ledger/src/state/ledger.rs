@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::holdings::{Holding, held_claims_on_cluster, holdings_on_cluster, locate};
-use crate::base::{AllocationId, NodeName, Time};
+use crate::base::{AllocationId, BitSet, NodeName, Time};
 use crate::calendar::{Calendar, DeviceHold, Devices, Timeline};
 use crate::error::ApplyError;
 use crate::index::{IdempotencyRecords, Indexes, Interner, RefusedKeys};
@@ -15,6 +15,7 @@ use crate::model::header::LedgerHeader;
 use crate::model::keys::{IdempotencyRecord, KeyDigest};
 use crate::model::placement::Share;
 use crate::model::policy::{Charge, Payer, Policy};
+use crate::planted::{Fault, is_planted};
 
 /// The ledger keeps only live allocations. `apply` returns the ended ones to its caller to store.
 #[derive(Clone, Debug, Default)]
@@ -149,7 +150,10 @@ impl Ledger {
             self.calendar.remove(&share.node, holder);
         }
         for (share, window, started) in differing(&new, &old) {
-            let (_, devices, _) = self.locate(share).expect("shares are checked before they are stored");
+            let (_, mut devices, _) = self.locate(share).expect("shares are checked before they are stored");
+            if is_planted(Fault::NoOverlapCheck) {
+                devices.gpus = BitSet::default();
+            }
             let hold = DeviceHold::without_devices(holder, window, started);
             self.calendar.add(&share.node, DeviceHold { devices, passes_through, preemption_delay, ..hold });
         }
