@@ -5,20 +5,24 @@ use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use berth_proto::MAX_REPLY_BYTES;
+use berth_proto::refusal::Reason;
+use berth_proto::v1;
+use berth_proto::v1::allocations_client::AllocationsClient;
+use berth_proto::v1::cluster_client::ClusterClient;
+use berth_proto::v1::fleet_client::FleetClient;
+use berth_proto::v1::trust_client::TrustClient;
 use tokio::time::{Instant, sleep, timeout_at};
 use tonic::metadata::MetadataValue;
 use tonic::transport::Channel;
 use tonic::{Code, Request, Response, Status};
 
+use crate::address::{Address, controllers_of};
+use crate::call_error::{CallError, describe_status, is_transient};
+use crate::certificates::now;
 use crate::controllers::{Controllers, KnownControllers};
-use crate::trust::{AUTHORITIES_HEADER, REASON_HEADER};
-use crate::{Address, Credentials, trust};
-use berth_proto::MAX_REPLY_BYTES;
-use berth_proto::refusal::Reason;
-use berth_proto::v1::allocations_client::AllocationsClient;
-use berth_proto::v1::cluster_client::ClusterClient;
-use berth_proto::v1::fleet_client::FleetClient;
-use berth_proto::v1::trust_client::TrustClient;
+use crate::credentials::{CredentialSource, Credentials, TrustError};
+use crate::metadata::{AUTHORITIES_HEADER, REASON_HEADER};
 
 /// How long the first try waits before another controller is asked. It doubles each round, for slow calls.
 const FIRST_TRY_TIMEOUT: Duration = Duration::from_secs(2);
@@ -26,24 +30,11 @@ const PAUSE_BETWEEN_ROUNDS: Duration = Duration::from_millis(25);
 const PAUSE_BETWEEN_RENEWALS: Duration = Duration::from_secs(1);
 
 #[derive(Debug, thiserror::Error)]
-pub enum CallError {
-    /// A controller said no, and nothing changed.
-    #[error("{}", describe_status(.0))]
-    Refused(Status),
-    /// A write may or may not have taken effect. Retry it with the same key.
-    #[error("no controller answered with a result in time ({})", .0.join("; "))]
-    Unanswered(Vec<String>),
-}
-
-/// True if the same call may succeed a moment later, or at another controller.
-pub fn is_transient(status: &Status) -> bool {
-    // A status with a source was made on this side, from a broken connection.
-    status.source().is_some() || matches!(status.code(), Code::Unavailable | Code::DeadlineExceeded | Code::Cancelled)
-}
-
-/// The controller's message, or what went wrong with the connection.
-pub fn describe_status(status: &Status) -> String {
-    status.source().map_or_else(|| status.message().to_owned(), trust::root_cause)
+pub enum RenewalError {
+    #[error(transparent)]
+    Call(#[from] CallError),
+    #[error(transparent)]
+    Store(#[from] TrustError),
 }
 
 /// Cheap to clone; clones share their connections.
@@ -144,8 +135,7 @@ impl Client {
     {
         let (metadata, answer, _) = self.call_any_controller(call).await?.into_parts();
         let own = self.credentials.current();
-        let is_stale =
-            |theirs: &MetadataValue<_>| theirs != own.bundle.digest() || own.leaf.is_due_for_renewal(trust::now());
+        let is_stale = |theirs: &MetadataValue<_>| theirs != own.bundle.digest() || own.leaf.is_due_for_renewal(now());
         if metadata.get(AUTHORITIES_HEADER).is_some_and(is_stale) && self.may_renew() {
             // The call has succeeded. `berth cert renew` and `berth doctor` say what keeps a renewal from working.
             let _ = Box::pin(self.renew(false)).await;
@@ -155,7 +145,7 @@ impl Client {
 
     /// TLS tells of this only by an alert, which would pass for an outage.
     fn check_unexpired(&self) -> Result<(), CallError> {
-        let (leaf, now) = (&self.credentials.current().leaf, trust::now());
+        let (leaf, now) = (&self.credentials.current().leaf, now());
         if leaf.expires >= now {
             return Ok(());
         }
@@ -163,6 +153,33 @@ impl Client {
             "the certificate of {} expired at {}, and this clock reads {now}; an operator makes another with `berth token`",
             leaf.holder, leaf.expires
         ))))
+    }
+
+    /// Takes up whatever is due, and returns the members' addresses. A socket's certificate is fetched afresh.
+    pub async fn renew(&self, mut force: bool) -> Result<Vec<Address>, RenewalError> {
+        let credentials = self.credentials();
+        credentials.reload().await?;
+        if let CredentialSource::Socket { .. } = credentials.source() {
+            return Ok(Vec::new());
+        }
+        let mut members = Vec::new();
+        // The second call shows the cluster that the new certificate is stored and in use.
+        for _ in 0..2 {
+            let request = &v1::RenewRequest {
+                authorities_digest: credentials.current().bundle.digest().to_owned(),
+                force: std::mem::take(&mut force),
+                release: env!("CARGO_PKG_VERSION").to_owned(),
+            };
+            let renew = |channel| async move { TrustClient::new(channel).renew(request.clone()).await };
+            let grant = self.call_any_controller(renew).await?.into_inner();
+            members = controllers_of(&grant);
+            if !credentials.update(grant).await? {
+                break;
+            }
+            let leaf = &credentials.current().leaf;
+            tracing::info!("took up the cluster's CAs, and has a certificate that lasts until {}", leaf.expires);
+        }
+        Ok(members)
     }
 
     fn may_renew(&self) -> bool {
@@ -174,7 +191,7 @@ impl Client {
         may
     }
 
-    pub(crate) async fn call_any_controller<T, F>(&self, call: impl Fn(Channel) -> F) -> Result<Response<T>, CallError>
+    async fn call_any_controller<T, F>(&self, call: impl Fn(Channel) -> F) -> Result<Response<T>, CallError>
     where
         F: Future<Output = Result<Response<T>, Status>>,
     {

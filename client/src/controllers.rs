@@ -3,17 +3,9 @@
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use crate::Address;
-use crate::trust::ControllerConnection;
-
-/// On each reply of a member that follows a leader: the group's addresses, with commas between.
-pub const MEMBERS_HEADER: &str = "berth-members";
-
-/// Empty if the reply has none.
-pub fn members_from_metadata(metadata: &tonic::metadata::MetadataMap) -> Vec<Address> {
-    let header = metadata.get(MEMBERS_HEADER).and_then(|value| value.to_str().ok()).unwrap_or_default();
-    header.split(',').filter_map(|address| address.parse().ok()).collect()
-}
+use crate::address::Address;
+use crate::connection::ControllerConnection;
+use crate::metadata::members_from_metadata;
 
 type OnMembersChanged = Box<dyn Fn(&[Address]) + Send + Sync>;
 

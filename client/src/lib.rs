@@ -1,10 +1,29 @@
-//! Connections to the controllers: certificates, mutual TLS, and calls that ride out elections.
+//! Connections to the controllers: certificates, mutual TLS, and calls that are retried through elections.
+//!
+//! `certificates` reads and makes certificates. `credentials` holds this process's own. [`Client`] uses them to call
+//! whichever controller answers, and [`trust`] obtains and renews them.
 
-pub mod allowance;
+mod address;
+mod call_error;
+mod certificates;
 mod client;
+mod connection;
 mod controllers;
-pub mod heartbeat;
+mod credentials;
+mod identity;
+mod metadata;
+mod per_user_limit;
 pub mod trust;
-pub use client::{CallError, Client, describe_status, is_transient};
-pub use controllers::{MEMBERS_HEADER, members_from_metadata};
-pub use trust::{Address, CONTROLLER_DNS_NAME, Credentials, Identity, InvalidAddress, InvalidRole, Role, TrustError};
+
+pub use address::{Address, InvalidAddress};
+pub use call_error::{CallError, describe_status, is_transient};
+pub use client::Client;
+pub use credentials::{Credentials, TrustError};
+pub use identity::{CONTROLLER_DNS_NAME, Identity, InvalidRole, Role};
+pub use metadata::{MEMBERS_HEADER, members_from_metadata};
+pub use per_user_limit::PerUserLimit;
+
+// BRIDGE
+pub mod allowance {
+    pub use crate::PerUserLimit;
+}

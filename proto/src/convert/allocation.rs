@@ -1,11 +1,11 @@
+//! An allocation's state, outcome and usage, and the whole `Allocation` message.
+
 use berth_ledger::{
-    AllocationRecord, Binding, Claim, Claims, EndState, ExceptionCause, Exit, Explanation, Fleet, HeldGpu, Kind,
-    Obstacle, Payer, Phase, Promise, PromiseException, Share, Span, State, Step, TaskGroup, Usage, WaitFacts,
+    AllocationRecord, Claim, Claims, EndState, ExceptionCause, Exit, Explanation, Fleet, Kind, Obstacle, Payer, Phase,
+    Promise, PromiseException, Span, State, Step, Usage, WaitFacts,
 };
 
-use super::{
-    InvalidMessage, cores, decode_each, duration, mirror_enum, required, stored_name, time, timestamp, to_strings,
-};
+use super::{InvalidMessage, duration, mirror_enum, required, time, timestamp, to_strings};
 use crate::v1::{self, exit, promise_exception};
 
 mirror_enum!(ExceptionCause, promise_exception::Cause, LostHardware, LateHandover, Outage, OperatorOrder);
@@ -80,76 +80,6 @@ impl v1::Usage {
     pub fn mean_gpu_percent(&self) -> Option<f64> {
         (self.gpu_watched_ms > 0)
             .then(|| (self.gpu_busy_ms as f64 / self.gpu_watched_ms as f64 * 1000.0).round() / 10.0)
-    }
-}
-
-impl From<&Share> for v1::Share {
-    fn from(share: &Share) -> Self {
-        let gpu =
-            |gpu: &HeldGpu| v1::HeldGpu { index: gpu.index, uuid: gpu.uuid.to_string(), r#type: gpu.kind.to_string() };
-        Self {
-            name: share.node.to_string(),
-            tasks: share.tasks,
-            cpus: share.cpus,
-            cores: share.cores.iter().collect(),
-            memory_mib: share.memory_mib,
-            gpus: share.gpus.iter().map(gpu).collect(),
-            task_groups: share.task_groups.iter().map(Into::into).collect(),
-            binding: (share.binding != Binding::default()).then(|| (&share.binding).into()),
-        }
-    }
-}
-
-impl TryFrom<v1::Share> for Share {
-    type Error = InvalidMessage;
-
-    fn try_from(wire: v1::Share) -> Result<Self, InvalidMessage> {
-        let gpu = |gpu: &v1::HeldGpu| {
-            Ok(HeldGpu {
-                uuid: stored_name("gpus.uuid", &gpu.uuid)?,
-                kind: stored_name("gpus.type", &gpu.r#type)?,
-                index: gpu.index,
-            })
-        };
-        Ok(Self {
-            node: stored_name("name", &wire.name)?,
-            tasks: wire.tasks,
-            cpus: wire.cpus,
-            cores: cores("cores", &wire.cores)?,
-            memory_mib: wire.memory_mib,
-            gpus: wire.gpus.iter().map(gpu).collect::<Result<_, InvalidMessage>>()?,
-            task_groups: decode_each(wire.task_groups)?,
-            binding: wire.binding.unwrap_or_default().try_into()?,
-        })
-    }
-}
-
-impl From<&TaskGroup> for v1::TaskGroup {
-    fn from(TaskGroup { command, tasks, cores, gpus }: &TaskGroup) -> Self {
-        Self { command: *command, tasks: *tasks, cores: cores.iter().collect(), gpus: gpus.iter().collect() }
-    }
-}
-
-impl TryFrom<v1::TaskGroup> for TaskGroup {
-    type Error = InvalidMessage;
-
-    fn try_from(wire: v1::TaskGroup) -> Result<Self, InvalidMessage> {
-        let (cores, gpus) = (cores("task_groups.cores", &wire.cores)?, cores("task_groups.gpus", &wire.gpus)?);
-        Ok(Self { command: wire.command, tasks: wire.tasks, cores, gpus })
-    }
-}
-
-impl From<&Claim> for v1::Claim {
-    fn from(Claim { path, kind, amount, exclusive }: &Claim) -> Self {
-        Self { path: path.to_string(), r#type: kind.to_string(), amount: *amount, exclusive: *exclusive }
-    }
-}
-
-impl TryFrom<v1::Claim> for Claim {
-    type Error = InvalidMessage;
-
-    fn try_from(v1::Claim { path, r#type, amount, exclusive }: v1::Claim) -> Result<Self, InvalidMessage> {
-        Ok(Self { path: stored_name("path", &path)?, kind: stored_name("type", &r#type)?, amount, exclusive })
     }
 }
 

@@ -1,3 +1,5 @@
+//! A node's hardware.
+
 use std::sync::Arc;
 
 use berth_ledger::{Core, Gpu, GpuLink, NodeSpec, Topology};

@@ -1,6 +1,8 @@
-use berth_ledger::{Binding, Distribution, SocketOrder, TaskLayout, Thread};
+//! How a request's tasks are distributed.
 
-use super::{InvalidMessage, cores, mirror_enum, stored_names, to_strings};
+use berth_ledger::{Distribution, SocketOrder, TaskLayout};
+
+use super::{InvalidMessage, mirror_enum, stored_names, to_strings};
 use crate::v1::{self, task_layout};
 
 mirror_enum!(SocketOrder, task_layout::SocketOrder, Block, Cyclic, FullCyclic);
@@ -52,26 +54,5 @@ impl TryFrom<v1::TaskLayout> for TaskLayout {
             overcommit: wire.overcommit,
             core_spec: wire.core_spec,
         })
-    }
-}
-
-impl From<&Binding> for v1::Binding {
-    fn from(ours: &Binding) -> Self {
-        Self {
-            threads: ours.threads.iter().map(|thread| thread.0).collect(),
-            threads_per_task: ours.threads_per_task,
-            specialized_cores: ours.specialized_cores.iter().collect(),
-        }
-    }
-}
-
-impl TryFrom<v1::Binding> for Binding {
-    type Error = InvalidMessage;
-
-    fn try_from(wire: v1::Binding) -> Result<Self, InvalidMessage> {
-        let threads: Vec<_> = wire.threads.into_iter().map(Thread).collect();
-        cores("binding.threads", &Vec::from_iter(threads.iter().map(|thread| thread.core())))?;
-        let specialized_cores = cores("binding.specialized_cores", &wire.specialized_cores)?;
-        Ok(Self { threads, threads_per_task: wire.threads_per_task, specialized_cores })
     }
 }

@@ -1,3 +1,5 @@
+//! Nested requests, and the graph of pools and groups.
+
 use berth_ledger::{
     Branch, Constraint, Count, CountStep, Graph, MatchPolicy, NestedRequest, TaskCount, TaskSpec, Vertex,
 };

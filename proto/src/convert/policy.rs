@@ -1,3 +1,5 @@
+//! The policy, with its accounts, partitions and caps.
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 

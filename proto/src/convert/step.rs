@@ -1,3 +1,5 @@
+//! Steps, and their parts of each node.
+
 use berth_ledger::{NodeName, Step, StepShare, Thread};
 
 use super::{InvalidMessage, cores, decode_each, stored_name};

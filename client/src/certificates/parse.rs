@@ -7,7 +7,8 @@ use tokio_rustls::rustls::pki_types::CertificateDer;
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use x509_parser::prelude::{FromDer, GeneralName, X509Certificate};
 
-use super::{CertificateError, Identity};
+use super::error::CertificateError;
+use crate::identity::Identity;
 
 /// A machine whose clock is a little behind must accept a new certificate too.
 pub(super) const BACKDATING: Span = Span::from_days(1);
@@ -19,13 +20,13 @@ pub fn digest(bytes: &[u8]) -> String {
     format!("{:x}", Sha256::digest(bytes))
 }
 
-pub(super) fn parse(der: &[u8]) -> Result<X509Certificate<'_>, CertificateError> {
+fn parse(der: &[u8]) -> Result<X509Certificate<'_>, CertificateError> {
     let (_rest, certificate) = X509Certificate::from_der(der)?;
     Ok(certificate)
 }
 
 /// At least one.
-pub(super) fn from_pem(pem: &[u8]) -> Result<Vec<CertificateDer<'static>>, CertificateError> {
+pub(crate) fn certificates_from_pem(pem: &[u8]) -> Result<Vec<CertificateDer<'static>>, CertificateError> {
     let all = CertificateDer::pem_slice_iter(pem).collect::<Result<Vec<_>, _>>()?;
     if all.is_empty() { Err(CertificateError::NoCertificate) } else { Ok(all) }
 }
@@ -163,7 +164,8 @@ impl CaBundle {
                 der: der.clone(),
             })
         };
-        let anchors = from_pem(pem)?.into_iter().map(anchor).collect::<Result<Vec<_>, CertificateError>>()?;
+        let anchors =
+            certificates_from_pem(pem)?.into_iter().map(anchor).collect::<Result<Vec<_>, CertificateError>>()?;
         let all: Vec<u8> = anchors.iter().flat_map(|anchor| anchor.der.iter().copied()).collect();
         Ok(Self { digest: digest(&all), certificates: anchors })
     }
@@ -181,7 +183,7 @@ impl CaBundle {
         self.certificates.iter().find(|anchor| anchor.has_signed(leaf)).map(CaCertificate::fingerprint)
     }
 
-    pub(super) fn roots(&self) -> tokio_rustls::rustls::RootCertStore {
+    pub(crate) fn roots(&self) -> tokio_rustls::rustls::RootCertStore {
         let mut roots = tokio_rustls::rustls::RootCertStore::empty();
         roots.add_parsable_certificates(self.certificates.iter().map(|anchor| anchor.der.clone()));
         roots

@@ -6,15 +6,17 @@ use std::time::Duration;
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use berth_proto::v1;
+use berth_proto::v1::trust_client::TrustClient;
 use prost::Message;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_rustls::rustls::pki_types::TrustAnchor;
 use tonic::transport::ClientTlsConfig;
 
-use super::{Address, CaBundle, Role, digest};
-use crate::{CallError, describe_status, is_transient};
-use berth_proto::v1;
-use berth_proto::v1::trust_client::TrustClient;
+use crate::address::Address;
+use crate::call_error::{CallError, describe_status, is_transient};
+use crate::certificates::{CaBundle, digest};
+use crate::identity::Role;
 
 const PREFIX: &str = "berth1.";
 const CHECK_DIGITS: usize = 8;

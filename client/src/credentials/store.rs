@@ -2,101 +2,20 @@
 
 use std::fs::{self, File};
 use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use tokio::sync::watch;
-use tokio_rustls::TlsAcceptor;
-use tokio_rustls::rustls::ServerConfig;
-use tokio_rustls::rustls::pki_types::PrivateKeyDer;
-use tokio_rustls::rustls::pki_types::pem::PemObject;
-use tokio_rustls::rustls::server::WebPkiClientVerifier;
-use tonic::transport::{self, Certificate, Channel, ClientTlsConfig};
-
-use super::socket::SocketError;
-use super::{
-    Address, CaBundle, CertificateError, Identity, LeafCertificate, Role, certificate, controllers_of, crypto_provider,
-    socket,
-};
 use berth_proto::v1;
+use tokio::sync::watch;
+use tonic::transport::Channel;
 
-#[derive(Debug, thiserror::Error)]
-pub enum TrustError {
-    #[error("cannot read {}: {cause}", path.display())]
-    Unreadable { path: PathBuf, cause: io::Error },
-    #[error("cannot write {}: {cause}", path.display())]
-    Unwritable { path: PathBuf, cause: io::Error },
-    #[error("{} is not a usable certificate: {cause}", path.display())]
-    BadCertificate { path: PathBuf, cause: CertificateError },
-    #[error("the key {} cannot be used with the certificate {}: {cause}", key.display(), cert.display())]
-    BadKey { key: PathBuf, cert: PathBuf, cause: CertificateError },
-    #[error("this needs a certificate with the role {needed}, but that of {:?} has the role {}", found.name, found.role)]
-    WrongRole { needed: Role, found: Identity },
-    #[error("{} gave no certificate: {cause}", path.display())]
-    Socket { path: PathBuf, cause: SocketError },
-}
-
-#[derive(Clone)]
-pub enum CredentialSource {
-    Files {
-        ca: PathBuf,
-        cert: PathBuf,
-        key: PathBuf,
-    },
-    /// A login node's or an agent's. `job` is the allocation that this process is in, or 0.
-    Socket {
-        path: PathBuf,
-        job: u64,
-    },
-}
-
-/// The PEM of the CAs, the certificate and the key.
-type Pems = [Vec<u8>; 3];
-
-/// Credentials at one instant.
-pub struct LoadedCredentials {
-    pub bundle: CaBundle,
-    pub leaf: LeafCertificate,
-    /// The fingerprint of the CA in the bundle that signed the certificate.
-    pub issuer: Option<String>,
-    /// Lets a client come with no certificate, for `Join`. Whoever serves with it must refuse that client all else.
-    pub acceptor: TlsAcceptor,
-    pems: Pems,
-}
-
-impl LoadedCredentials {
-    fn parse(pems: Pems, source: &CredentialSource) -> Result<Self, TrustError> {
-        let (ca, cert, key) = match source {
-            CredentialSource::Files { ca, cert, key } => (ca, cert, key),
-            CredentialSource::Socket { path, .. } => (path, path, path),
-        };
-        let bad = |path: &Path, cause| TrustError::BadCertificate { path: path.into(), cause };
-        let bad_key = |cause| TrustError::BadKey { key: key.clone(), cert: cert.clone(), cause };
-        let bundle = CaBundle::from_pem(&pems[0]).map_err(|cause| bad(ca, cause))?;
-        let chain = certificate::from_pem(&pems[1]).map_err(|cause| bad(cert, cause))?;
-        let leaf = LeafCertificate::from_der(&chain[0]).map_err(|cause| bad(cert, cause))?;
-        let private = PrivateKeyDer::from_pem_slice(&pems[2]).map_err(|error| bad_key(error.into()))?;
-        let provider = Arc::new(crypto_provider());
-        let verifier = WebPkiClientVerifier::builder_with_provider(bundle.roots().into(), provider.clone());
-        let verifier = verifier.allow_unauthenticated().build().map_err(|error| bad(ca, error.into()))?;
-        let mut config = ServerConfig::builder_with_provider(provider)
-            .with_safe_default_protocol_versions()
-            .and_then(|config| config.with_client_cert_verifier(verifier).with_single_cert(chain, private))
-            .map_err(|error| bad_key(error.into()))?;
-        config.alpn_protocols = vec![b"h2".to_vec()];
-        // A resumed session would skip the check of the certificate's dates.
-        config.session_storage = Arc::new(tokio_rustls::rustls::server::NoServerSessionStorage {});
-        config.send_tls13_tickets = 0;
-        Ok(Self { issuer: bundle.issuer_of(&leaf), bundle, leaf, acceptor: Arc::new(config).into(), pems })
-    }
-
-    fn client_tls_config(&self) -> ClientTlsConfig {
-        let [ca, cert, key] = &self.pems;
-        let own = transport::Identity::from_pem(cert, key);
-        ClientTlsConfig::new().ca_certificate(Certificate::from_pem(ca)).identity(own)
-    }
-}
+use super::error::TrustError;
+use super::loaded::LoadedCredentials;
+use super::source::CredentialSource;
+use crate::address::Address;
+use crate::certificates::CertificateError;
+use crate::identity::{Identity, Role};
 
 /// Cheap to clone; clones change together.
 #[derive(Clone)]
@@ -109,24 +28,6 @@ struct Shared {
     current: watch::Sender<Arc<LoadedCredentials>>,
     /// Held through a reload or an install, so that older files never replace newer ones in memory.
     changing: Mutex<()>,
-}
-
-impl CredentialSource {
-    fn fetch(&self) -> Result<(Pems, Vec<Address>), TrustError> {
-        let read = |path: &Path| match fs::read(path) {
-            Ok(bytes) => Ok(encoding_rs::UTF_8.decode(&bytes).0.as_bytes().to_vec()),
-            Err(cause) => Err(TrustError::Unreadable { path: path.into(), cause }),
-        };
-        match self {
-            Self::Files { ca, cert, key } => Ok(([read(ca)?, read(cert)?, read(key)?], Vec::new())),
-            Self::Socket { path, job } => {
-                let (grant, key) = socket::request_certificate(path, *job)
-                    .map_err(|cause| TrustError::Socket { path: path.clone(), cause })?;
-                let controllers = controllers_of(&grant);
-                Ok(([grant.authorities, grant.certificate, key.pem()].map(String::into_bytes), controllers))
-            }
-        }
-    }
 }
 
 impl Credentials {
@@ -248,22 +149,4 @@ fn replace_file(path: &Path, contents: &[u8]) -> io::Result<()> {
     file.as_file().sync_all()?;
     file.persist(&path)?;
     File::open(folder)?.sync_all()
-}
-
-/// A connection to one controller, which is made anew when the credentials change.
-pub struct ControllerConnection {
-    pub address: Address,
-    cached: Mutex<Option<(Arc<LoadedCredentials>, Channel)>>,
-}
-
-impl ControllerConnection {
-    pub fn new(address: Address) -> Self {
-        Self { address, cached: Mutex::default() }
-    }
-
-    pub fn channel(&self, credentials: &Credentials) -> Channel {
-        let (current, mut made) = (credentials.current(), self.cached.lock().expect("no panic under this lock"));
-        made.take_if(|(material, _)| !Arc::ptr_eq(material, &current));
-        made.get_or_insert_with(|| (current.clone(), self.address.channel(current.client_tls_config()))).1.clone()
-    }
 }

@@ -5,7 +5,7 @@ use tokio_rustls::rustls::pki_types::pem;
 use tokio_rustls::rustls::server::VerifierBuilderError;
 use x509_parser::error::X509Error;
 
-use super::Identity;
+use crate::identity::Identity;
 
 #[derive(Debug, thiserror::Error)]
 pub enum CertificateError {

@@ -9,10 +9,10 @@ use rcgen::{
 };
 use time::OffsetDateTime;
 
-use super::certificate::{BACKDATING, SERIAL_MARK};
-use super::{
-    CONTROLLER_DNS_NAME, CaBundle, CaCertificate, CertificateError, Identity, LeafCertificate, Role, Voucher, now,
-};
+use super::crypto::now;
+use super::error::CertificateError;
+use super::parse::{BACKDATING, CaBundle, CaCertificate, LeafCertificate, SERIAL_MARK, Voucher, certificates_from_pem};
+use crate::identity::{CONTROLLER_DNS_NAME, Identity, Role};
 
 const MAX_HOSTS: usize = 64;
 
@@ -95,7 +95,7 @@ impl CertificateSigner {
     pub fn self_test(&self) -> Result<(), CertificateError> {
         let holder = Identity { role: Role::User, name: "trial".into() };
         let pem = self.sign(CertificateSpec::new(holder, PrivateKey::generate().public_key(), Span::from_secs(60)))?;
-        let leaf = LeafCertificate::from_der(&super::certificate::from_pem(pem.as_bytes())?[0])?;
+        let leaf = LeafCertificate::from_der(&certificates_from_pem(pem.as_bytes())?[0])?;
         if self.ca.has_signed(&leaf) { Ok(()) } else { Err(CertificateError::UnusableCaSubject) }
     }
 

@@ -1,3 +1,5 @@
+//! A job's options, which the API calls `Terms`, and the progress and moves that go with them.
+
 use berth_ledger::{
     AllocationId, Array, ArrayProgress, ArrayTask, Dependencies, Dependency, DependencyTarget, ExceptionCause,
     IndexSet, JobOptions, Move, MoveCause, WarningSignal,
