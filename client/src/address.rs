@@ -30,7 +30,7 @@ impl Address {
             .connect_timeout(Duration::from_secs(2))
     }
 
-    /// Pings find a frozen peer within 5 s.
+    /// A channel whose keep-alive pings detect a frozen peer within 5 s.
     pub(crate) fn channel(&self, tls: ClientTlsConfig) -> Channel {
         let endpoint = self.endpoint(tls).http2_keep_alive_interval(Duration::from_secs(2));
         endpoint.keep_alive_timeout(Duration::from_secs(3)).connect_lazy()

@@ -6,7 +6,7 @@ use tonic::{Code, Status};
 
 #[derive(Debug, thiserror::Error)]
 pub enum CallError {
-    /// A controller said no, and nothing changed.
+    /// A controller refused the call, and nothing changed.
     #[error("{}", describe_status(.0))]
     Refused(Status),
     /// A write may or may not have taken effect. Retry it with the same key.
@@ -16,7 +16,7 @@ pub enum CallError {
 
 /// True if the same call may succeed a moment later, or at another controller.
 pub fn is_transient(status: &Status) -> bool {
-    // A status with a source was made on this side, from a broken connection.
+    // A status that has a source error was made on this side, from a broken connection.
     status.source().is_some() || matches!(status.code(), Code::Unavailable | Code::DeadlineExceeded | Code::Cancelled)
 }
 

@@ -1,4 +1,4 @@
-//! A client that rides out elections and dead controllers.
+//! A client that retries each call through elections and past dead controllers.
 
 use std::error::Error;
 use std::sync::atomic::Ordering;
@@ -24,7 +24,8 @@ use crate::controllers::{Controllers, KnownControllers};
 use crate::credentials::{CredentialSource, Credentials, TrustError};
 use crate::metadata::{AUTHORITIES_HEADER, REASON_HEADER};
 
-/// How long the first try waits before another controller is asked. It doubles each round, for slow calls.
+/// How long the first try waits before another controller is asked. It doubles after each timeout, so that slow calls
+/// can finish.
 const FIRST_TRY_TIMEOUT: Duration = Duration::from_secs(2);
 const PAUSE_BETWEEN_ROUNDS: Duration = Duration::from_millis(25);
 const PAUSE_BETWEEN_RENEWALS: Duration = Duration::from_secs(1);
@@ -54,25 +55,25 @@ impl Client {
         Self { controllers, credentials, timeout, reason: None, last_renewal: Arc::default() }
     }
 
-    /// Has it also ask the group's other members, when none of its own answers as one.
-    /// `members` are those heard of before, and `remember` is told of each change.
+    /// Makes the client also try the group's other members, when none of the controllers that it was given answers as a
+    /// member. `members` are those that were known before, and `on_change` is called whenever they change.
     pub fn following_members(
         self,
         members: Vec<Address>,
-        remember: impl Fn(&[Address]) + Send + Sync + 'static,
+        on_change: impl Fn(&[Address]) + Send + Sync + 'static,
     ) -> Self {
-        Self { controllers: Arc::new(Controllers::following(&self.addresses(), members, Box::new(remember))), ..self }
+        Self { controllers: Arc::new(Controllers::following(&self.addresses(), members, Box::new(on_change))), ..self }
     }
 
-    /// Gives an operator's reason to each message that goes through [`request`](Self::request).
-    pub fn with_reason(self, why: Option<&str>) -> Self {
-        Self { reason: why.map(Into::into), ..self }
+    /// Attaches an operator's reason to each message that goes through [`request`](Self::request).
+    pub fn with_reason(self, reason: Option<&str>) -> Self {
+        Self { reason: reason.map(Into::into), ..self }
     }
 
     pub fn request<T>(&self, message: T) -> Request<T> {
         let mut request = Request::new(message);
-        if let Some(why) = &self.reason {
-            request.metadata_mut().insert_bin(REASON_HEADER, MetadataValue::from_bytes(why.as_bytes()));
+        if let Some(reason) = &self.reason {
+            request.metadata_mut().insert_bin(REASON_HEADER, MetadataValue::from_bytes(reason.as_bytes()));
         }
         request
     }
@@ -81,9 +82,12 @@ impl Client {
         &self.credentials
     }
 
-    /// Those that it was given.
+    /// The addresses that the client was given.
     pub fn addresses(&self) -> Vec<Address> {
-        self.controllers.known().connections[..self.controllers.given].iter().map(|link| link.address.clone()).collect()
+        self.controllers.known().connections[..self.controllers.given]
+            .iter()
+            .map(|connection| connection.address.clone())
+            .collect()
     }
 
     /// The same caller, with other controllers.
@@ -91,7 +95,7 @@ impl Client {
         Self::new(controllers, &self.credentials, self.timeout).with_reason(self.reason.as_deref())
     }
 
-    /// Passes over the controller that answered last, after a stream from it has broken.
+    /// Moves on from the controller that answered last. Call it after a stream from that controller has broken.
     pub fn try_next_controller(&self) {
         self.controllers.advance();
     }
@@ -128,7 +132,8 @@ impl Client {
         self.retry(|channel| call(TrustClient::new(channel).max_decoding_message_size(MAX_REPLY_BYTES))).await
     }
 
-    /// Renews on the way, so that a person's certificate stays current through use alone.
+    /// Makes a call, and then renews the certificate if that is due. A person's certificate thus stays current through
+    /// use alone.
     async fn retry<T, F>(&self, call: impl Fn(Channel) -> F) -> Result<T, CallError>
     where
         F: Future<Output = Result<Response<T>, Status>>,
@@ -137,13 +142,14 @@ impl Client {
         let own = self.credentials.current();
         let is_stale = |theirs: &MetadataValue<_>| theirs != own.bundle.digest() || own.leaf.is_due_for_renewal(now());
         if metadata.get(AUTHORITIES_HEADER).is_some_and(is_stale) && self.may_renew() {
-            // The call has succeeded. `berth cert renew` and `berth doctor` say what keeps a renewal from working.
+            // The call has succeeded, so a failed renewal is ignored. `berth cert renew` and `berth doctor` report its
+            // cause.
             let _ = Box::pin(self.renew(false)).await;
         }
         Ok(answer)
     }
 
-    /// TLS tells of this only by an alert, which would pass for an outage.
+    /// TLS reports an expired certificate only by an alert, which would look like an outage.
     fn check_unexpired(&self) -> Result<(), CallError> {
         let (leaf, now) = (&self.credentials.current().leaf, now());
         if leaf.expires >= now {
@@ -155,7 +161,8 @@ impl Client {
         ))))
     }
 
-    /// Takes up whatever is due, and returns the members' addresses. A socket's certificate is fetched afresh.
+    /// Renews the certificate and the CAs if that is due, and returns the members' addresses. A certificate from a
+    /// socket is fetched again instead.
     pub async fn renew(&self, mut force: bool) -> Result<Vec<Address>, RenewalError> {
         let credentials = self.credentials();
         credentials.reload().await?;
@@ -184,11 +191,11 @@ impl Client {
 
     fn may_renew(&self) -> bool {
         let mut last = self.last_renewal.lock().expect("no panic under this lock");
-        let may = last.is_none_or(|at| at.elapsed() > PAUSE_BETWEEN_RENEWALS);
-        if may {
+        let is_allowed = last.is_none_or(|time| time.elapsed() > PAUSE_BETWEEN_RENEWALS);
+        if is_allowed {
             *last = Some(Instant::now());
         }
-        may
+        is_allowed
     }
 
     async fn call_any_controller<T, F>(&self, call: impl Fn(Channel) -> F) -> Result<Response<T>, CallError>
@@ -196,47 +203,49 @@ impl Client {
         F: Future<Output = Result<Response<T>, Status>>,
     {
         let deadline = Instant::now() + self.timeout;
-        let KnownControllers { connections: links, members } = self.controllers.known();
-        let (count, given) = (links.len(), self.controllers.given);
+        let KnownControllers { connections, members } = self.controllers.known();
+        let (count, given_count) = (connections.len(), self.controllers.given);
         let first = self.controllers.current.load(Ordering::Relaxed);
-        let mut patience = vec![FIRST_TRY_TIMEOUT; count];
+        let mut timeouts = vec![FIRST_TRY_TIMEOUT; count];
         let mut failures = vec![None; count];
         while Instant::now() < deadline {
-            let mut has_own_member = false;
-            for at in (first..first + count).map(|turn| turn % count) {
-                // A file that names one member, as for a look at its stale copy, keeps to it while it is one.
-                if at >= given && has_own_member {
+            let mut given_one_is_member = false;
+            for position in (first..first + count).map(|turn| turn % count) {
+                // Other members are tried only if no given controller is still a member. Someone who names one member,
+                // perhaps to read its stale copy, must not be answered by another.
+                if position >= given_count && given_one_is_member {
                     continue;
                 }
-                let (link, used) = (&links[at], self.credentials.current());
-                let (address, channel) = (&link.address, link.channel(&self.credentials));
-                match timeout_at(deadline.min(Instant::now() + patience[at]), call(channel)).await {
+                let credentials_used = self.credentials.current();
+                let address = &connections[position].address;
+                let channel = connections[position].channel(&self.credentials);
+                match timeout_at(deadline.min(Instant::now() + timeouts[position]), call(channel)).await {
                     Ok(Ok(response)) => {
-                        self.controllers.current.store(at, Ordering::Relaxed);
+                        self.controllers.current.store(position, Ordering::Relaxed);
                         self.controllers.update_members(response.metadata(), address);
                         return Ok(response);
                     }
-                    // The credentials were replaced while the call was on its way.
+                    // The credentials were replaced during the call, so try again with the new ones.
                     Ok(Err(status))
                         if status.code() == Code::Unauthenticated
-                            && !Arc::ptr_eq(&used, &self.credentials.current()) => {}
-                    // This says nothing of an earlier try, which may yet take effect.
+                            && !Arc::ptr_eq(&credentials_used, &self.credentials.current()) => {}
+                    // This refusal is not final, because an earlier try may still take effect.
                     Ok(Err(status)) if Reason::OverLimit.matches(&status) && failures.iter().any(Option::is_some) => {
-                        failures[at] = Some(format!("{address}: {}", describe_status(&status)));
+                        failures[position] = Some(format!("{address}: {}", describe_status(&status)));
                     }
                     Ok(Err(status)) if !is_transient(&status) => return Err(CallError::Refused(status)),
                     Ok(Err(status)) => {
                         let is_in_a_group = status.source().is_none() && !Reason::NotInitialised.matches(&status);
-                        has_own_member |= at < given && is_in_a_group && members.contains(address);
-                        failures[at] = Some(format!("{address}: {}", describe_status(&status)));
+                        given_one_is_member |= position < given_count && is_in_a_group && members.contains(address);
+                        failures[position] = Some(format!("{address}: {}", describe_status(&status)));
                     }
                     Err(_) => {
-                        patience[at] *= 2;
-                        failures[at].get_or_insert_with(|| format!("{address}: no reply"));
+                        timeouts[position] *= 2;
+                        failures[position].get_or_insert_with(|| format!("{address}: no reply"));
                     }
                 }
             }
-            // The certificate may have lapsed, or its CA have been retired, while this process slept.
+            // The certificate may have expired, or its CA may have been retired, while this process slept.
             if self.may_renew() && timeout_at(deadline, self.credentials.reload()).await.is_ok_and(|it| it.is_ok()) {
                 self.check_unexpired()?;
             }

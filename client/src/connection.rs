@@ -19,8 +19,11 @@ impl ControllerConnection {
     }
 
     pub fn channel(&self, credentials: &Credentials) -> Channel {
-        let (current, mut made) = (credentials.current(), self.cached.lock().expect("no panic under this lock"));
-        made.take_if(|(material, _)| !Arc::ptr_eq(material, &current));
-        made.get_or_insert_with(|| (current.clone(), self.address.channel(current.client_tls_config()))).1.clone()
+        let current = credentials.current();
+        let mut cached = self.cached.lock().expect("no panic under this lock");
+        cached.take_if(|(made_with, _)| !Arc::ptr_eq(made_with, &current));
+        let (_, channel) =
+            cached.get_or_insert_with(|| (current.clone(), self.address.channel(current.client_tls_config())));
+        channel.clone()
     }
 }

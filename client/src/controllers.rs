@@ -10,12 +10,12 @@ use crate::metadata::members_from_metadata;
 type OnMembersChanged = Box<dyn Fn(&[Address]) + Send + Sync>;
 
 pub(crate) struct Controllers {
-    /// How many were given. Their links come first.
+    /// How many controllers the client was given. Their connections come first.
     pub given: usize,
     known: Mutex<KnownControllers>,
-    /// The place of the one that answered last.
+    /// The position of the controller that answered last.
     pub current: AtomicUsize,
-    /// Unset for a client that keeps to those that it was given.
+    /// `None` for a client that uses only the controllers that it was given.
     on_members_changed: Option<OnMembersChanged>,
 }
 
@@ -27,17 +27,17 @@ pub(crate) struct KnownControllers {
 
 impl Controllers {
     pub fn fixed(given: &[Address]) -> Self {
-        let links = given.iter().map(|address| Arc::new(ControllerConnection::new(address.clone()))).collect();
-        let known = Mutex::new(KnownControllers { connections: links, members: Arc::default() });
+        let connections = given.iter().map(|address| Arc::new(ControllerConnection::new(address.clone()))).collect();
+        let known = Mutex::new(KnownControllers { connections, members: Arc::default() });
         Self { given: given.len(), known, current: AtomicUsize::new(0), on_members_changed: None }
     }
 
-    pub fn following(given: &[Address], members: Vec<Address>, remember: OnMembersChanged) -> Self {
-        let controllers = Self { on_members_changed: Some(remember), ..Self::fixed(given) };
+    pub fn following(given: &[Address], members: Vec<Address>, on_change: OnMembersChanged) -> Self {
+        let controllers = Self { on_members_changed: Some(on_change), ..Self::fixed(given) };
         controllers.set_members(members);
         // A host that is gone may cost a whole timeout, so former members are not asked first.
-        let KnownControllers { connections: links, members } = controllers.known();
-        let first = links.iter().position(|link| members.contains(&link.address));
+        let KnownControllers { connections, members } = controllers.known();
+        let first = connections.iter().position(|connection| members.contains(&connection.address));
         controllers.current.store(first.unwrap_or(0), Ordering::Relaxed);
         controllers
     }
@@ -50,9 +50,10 @@ impl Controllers {
         self.lock().clone()
     }
 
-    /// Takes the members from a reply. `answered` counts among them, since it may be another name for one.
+    /// Learns the members from a reply. The address that `answered` is counted among them, since it may be another name
+    /// for one.
     pub fn update_members(&self, metadata: &tonic::metadata::MetadataMap, answered: &Address) {
-        let Some(remember) = &self.on_members_changed else { return };
+        let Some(on_change) = &self.on_members_changed else { return };
         let mut members = members_from_metadata(metadata);
         if members.is_empty() {
             return;
@@ -62,26 +63,27 @@ impl Controllers {
         }
         members.sort();
         if *self.lock().members != *members {
-            remember(&members);
+            on_change(&members);
             self.set_members(members);
         }
     }
 
     fn set_members(&self, members: Vec<Address>) {
         let mut known = self.lock();
-        let mut links = known.connections[..self.given].to_vec();
+        let mut connections = known.connections[..self.given].to_vec();
         for address in &members {
-            if !links.iter().any(|link| link.address == *address) {
-                let open = known.connections.iter().find(|link| link.address == *address).cloned();
-                links.push(open.unwrap_or_else(|| Arc::new(ControllerConnection::new(address.clone()))));
+            if !connections.iter().any(|connection| connection.address == *address) {
+                let open = known.connections.iter().find(|connection| connection.address == *address).cloned();
+                connections.push(open.unwrap_or_else(|| Arc::new(ControllerConnection::new(address.clone()))));
             }
         }
-        *known = KnownControllers { connections: links.into(), members: members.into() };
+        *known = KnownControllers { connections: connections.into(), members: members.into() };
     }
 
-    /// Stays among those that were given, if it is there.
+    /// Moves to the next controller. From one of the given controllers, it moves only to another of those.
     pub fn advance(&self) {
-        let at = self.current.load(Ordering::Relaxed);
-        self.current.store(if at < self.given { (at + 1) % self.given } else { at + 1 }, Ordering::Relaxed);
+        let current = self.current.load(Ordering::Relaxed);
+        self.current
+            .store(if current < self.given { (current + 1) % self.given } else { current + 1 }, Ordering::Relaxed);
     }
 }

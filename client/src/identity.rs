@@ -3,8 +3,8 @@
 use std::fmt;
 use std::str::FromStr;
 
-/// Every controller's certificate has this DNS name, and Berth checks it in place of the address dialled.
-/// So a controller can move, and no other role can pose as one.
+/// Every controller's certificate has this DNS name, and Berth checks it instead of the address that was dialled. A
+/// controller can therefore move, and no other role can pose as one.
 pub const CONTROLLER_DNS_NAME: &str = "berth-controller";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -13,7 +13,7 @@ pub enum Role {
     Agent,
     Operator,
     User,
-    /// A login node, which vouches for its Unix users.
+    /// A login node, which may obtain certificates for its Unix users.
     Login,
     /// A user, for as long as one of their allocations runs.
     Job,
@@ -22,7 +22,7 @@ pub enum Role {
 impl Role {
     pub const ALL: [Self; 6] = [Self::Controller, Self::Agent, Self::Operator, Self::User, Self::Login, Self::Job];
 
-    /// Its holder is named as a host is, and not as a Unix user.
+    /// Whether a holder with this role has a host's name, and not a Unix user's.
     pub fn is_machine(self) -> bool {
         matches!(self, Self::Controller | Self::Agent | Self::Login)
     }

@@ -1,4 +1,4 @@
-//! A bound, for each user, on how many of something a daemon holds at once.
+//! Limits how many of something, such as open calls, a daemon holds for each user at once.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
@@ -12,8 +12,8 @@ pub struct PerUserLimit {
 }
 
 impl PerUserLimit {
-    pub fn new(each: usize) -> Self {
-        Self { permits_per_user: each, users: Arc::default() }
+    pub fn new(permits_per_user: usize) -> Self {
+        Self { permits_per_user, users: Arc::default() }
     }
 
     pub fn for_user(&self, user: &str) -> Arc<Semaphore> {

@@ -1,4 +1,4 @@
-//! What a daemon keeps so that its host's boot clock can vouch for the length of an outage.
+//! A file that pairs ledger time with the host's boot clock, so that a daemon can tell how long an outage lasted.
 
 use std::fs::File;
 use std::io;
@@ -11,16 +11,16 @@ use std::time::Duration;
 use berth_ledger::{ClockCount, Epoch, Span, Time};
 use nix::time::ClockId;
 
-/// The file is rewritten this often, and at once if the count in it would be off by more than the next.
+/// The file is rewritten this often, and at once if the time that it gives is off by more than `MAX_SAVED_ERROR_MS`.
 const SAVE_INTERVAL: Span = Span::from_secs(60);
 const MAX_SAVED_ERROR_MS: u64 = 500;
 
-/// It cannot be set, is the same in every process, and counts time suspended.
+/// The boot clock. It cannot be set, is the same in every process, and counts the time spent suspended.
 pub fn since_boot() -> Duration {
     ClockId::CLOCK_BOOTTIME.now().expect("Linux has CLOCK_BOOTTIME").into()
 }
 
-/// Differs for each boot. Empty if the kernel does not tell.
+/// An id that differs for each boot. Empty if the kernel does not provide one.
 pub fn boot_id() -> String {
     std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default()
 }
@@ -38,7 +38,7 @@ struct ClockReading {
 }
 
 impl ClockReading {
-    /// `None` if it is damaged, or of another boot.
+    /// `None` if the text is damaged, or is from another boot.
     fn parse(text: &str, boot: &str) -> Option<Self> {
         let field = |key: &str| text.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(" = "));
         (text.ends_with('\n') && !boot.is_empty() && field("boot_id")? == boot).then_some(Self {
@@ -49,8 +49,11 @@ impl ClockReading {
     }
 
     fn text(self, boot: &str) -> String {
-        let Self { epoch: Epoch(epoch), ledger_time: told, boot_ms } = self;
-        format!("boot_id = {boot}\nboot_clock_ms = {boot_ms}\nledger_time_ms = {}\nepoch = {epoch}\n", told.millis())
+        let Self { epoch: Epoch(epoch), ledger_time, boot_ms } = self;
+        format!(
+            "boot_id = {boot}\nboot_clock_ms = {boot_ms}\nledger_time_ms = {}\nepoch = {epoch}\n",
+            ledger_time.millis()
+        )
     }
 
     fn count(self) -> Option<ClockCount> {
@@ -73,7 +76,7 @@ struct Readings {
 }
 
 impl BootRecord {
-    /// It writes nothing until it is told the time.
+    /// Reads the file if it exists. Nothing is written until [`set`](Self::set) is called.
     pub fn open(data: &Path) -> Self {
         let (path, boot) = (data.join("clock"), boot_id().trim().to_owned());
         let text = std::fs::read_to_string(&path);
@@ -91,30 +94,33 @@ impl BootRecord {
         self.readings.lock().expect("no panic under this lock").latest?.count()
     }
 
-    /// Takes a leader's word for the time. It must not be in dispute, or an outage would be forgotten.
+    /// Records the ledger time that a leader gave. That time must not be in dispute, or the evidence of an outage would
+    /// be overwritten.
     pub fn set(&self, epoch: Epoch, now: Time) {
-        let (anchor, mut anchors) = (
-            ClockReading { epoch, ledger_time: now, boot_ms: boot_ms() },
-            self.readings.lock().expect("no panic under this lock"),
-        );
-        anchors.latest = Some(anchor);
-        let is_good = |saved: ClockCount| {
+        let reading = ClockReading { epoch, ledger_time: now, boot_ms: boot_ms() };
+        let mut readings = self.readings.lock().expect("no panic under this lock");
+        readings.latest = Some(reading);
+        let is_accurate = |saved: ClockCount| {
             saved.epoch == epoch
                 && saved.elapsed < SAVE_INTERVAL
                 && saved.now().millis().abs_diff(now.millis()) <= MAX_SAVED_ERROR_MS
         };
-        if !anchors.saved.and_then(ClockReading::count).is_some_and(is_good) {
-            anchors.saved = Some(anchor);
-            let (path, text) = (self.path.clone(), anchor.text(&self.boot));
+        if !readings.saved.and_then(ClockReading::count).is_some_and(is_accurate) {
+            readings.saved = Some(reading);
+            let (path, text) = (self.path.clone(), reading.text(&self.boot));
             // A slow disk must not delay a heartbeat.
             tokio::task::spawn_blocking(move || {
-                let partial = path.with_added_extension("partial");
-                let file = File::options().write(true).create(true).truncate(true).mode(0o600).open(&partial);
-                let written = file.and_then(|mut file| file.write_all(text.as_bytes()));
-                if let Err(error) = written.and_then(|()| std::fs::rename(partial, &path)) {
+                if let Err(error) = write_by_rename(&path, &text) {
                     tracing::warn!("cannot write {}, which vouches for the time: {error}", path.display());
                 }
             });
         }
     }
+}
+
+fn write_by_rename(path: &Path, text: &str) -> io::Result<()> {
+    let partial = path.with_added_extension("partial");
+    let mut file = File::options().write(true).create(true).truncate(true).mode(0o600).open(&partial)?;
+    file.write_all(text.as_bytes())?;
+    std::fs::rename(partial, path)
 }

@@ -26,19 +26,15 @@ impl Scrape {
         let mut scrape = Self(Registry::with_prefix("berth"));
         let labels = vec![("role", role.as_str().to_owned()), ("version", env!("CARGO_PKG_VERSION").to_owned())];
         scrape.gauges("build_info", "Always 1; its labels give the daemon's role and release", [(labels, 1)]);
+        let now = berth_client::trust::now();
         let seconds_from = |time| own.leaf.expires.since(time).millis() / 1000;
         scrape.gauge(
             "certificate_life_seconds",
             "How long its certificate was issued for",
             seconds_from(own.leaf.signed),
         );
-        scrape.gauge(
-            "certificate_left_seconds",
-            "Until its certificate expires",
-            seconds_from(berth_client::trust::now()),
-        );
-        let ca_left =
-            own.bundle.certificates().iter().map(|anchor| anchor.expires.since(berth_client::trust::now())).min();
+        scrape.gauge("certificate_left_seconds", "Until its certificate expires", seconds_from(now));
+        let ca_left = own.bundle.certificates().iter().map(|ca| ca.expires.since(now)).min();
         let ca_left = ca_left.unwrap_or_default().millis() / 1000;
         scrape.gauge("ca_left_seconds", "Until the first of the CAs that it trusts expires", ca_left);
         scrape
@@ -69,16 +65,16 @@ pub struct MetricsError {
     cause: io::Error,
 }
 
-/// Answers `GET /metrics`, and returns only if it fails. Without an address it only waits.
+/// Answers `GET /metrics`, and returns only if it fails. Without an address, it never returns and serves nothing.
 pub async fn serve<F>(address: Option<SocketAddr>, read: impl Fn() -> F + Clone + Send + Sync + 'static) -> MetricsError
 where
     F: Future<Output = Scrape> + Send,
 {
     let Some(address) = address else { return std::future::pending().await };
-    // One at a time, so that a flood of scrapes takes no more than one thread from the daemon.
-    let turn = std::sync::Arc::new(tokio::sync::Mutex::new(()));
+    // Scrapes are answered one at a time, so that a flood of them takes no more than one thread from the daemon.
+    let lock = std::sync::Arc::new(tokio::sync::Mutex::new(()));
     let answer = move || async move {
-        let _turn = turn.lock().await;
+        let _guard = lock.lock().await;
         let (scrape, mut text) = (read().await, String::new());
         let encoded = encode(&mut text, &scrape.0).map_err(|_| StatusCode::INTERNAL_SERVER_ERROR);
         encoded.map(|()| ([(CONTENT_TYPE, OPENMETRICS)], text))

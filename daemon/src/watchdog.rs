@@ -1,4 +1,4 @@
-//! The pace at which a daemon proves to its service manager that it does not hang.
+//! Pings the service manager's watchdog, to show that the daemon has not hung.
 
 use std::convert::Infallible;
 use std::time::Duration;
@@ -6,11 +6,11 @@ use std::time::Duration;
 /// Well within the `WatchdogSec` of each unit.
 const PING_INTERVAL: Duration = Duration::from_secs(5);
 
-/// Calls `pulse` at once and then at intervals, each time only after `is_sound` has answered yes.
-pub async fn ping_while_healthy<F: Future<Output = bool>>(pulse: fn(), mut is_sound: impl FnMut() -> F) -> Infallible {
+/// Calls `ping` at once and then at intervals, but each time only if `is_healthy` returns true.
+pub async fn ping_while_healthy<F: Future<Output = bool>>(ping: fn(), mut is_healthy: impl FnMut() -> F) -> Infallible {
     loop {
-        if is_sound().await {
-            pulse();
+        if is_healthy().await {
+            ping();
         }
         tokio::time::sleep(PING_INTERVAL).await;
     }

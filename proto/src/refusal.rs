@@ -1,4 +1,4 @@
-//! Refusals as gRPC statuses: a standard code, a sentence, and a `google.rpc.ErrorInfo` for programs.
+//! Refusals as gRPC statuses: a standard code, a message for people, and a `google.rpc.ErrorInfo` for programs.
 
 use std::collections::HashMap;
 
@@ -76,15 +76,15 @@ impl Reason {
     pub fn status_with_metadata(
         self,
         message: impl ToString,
-        facts: impl IntoIterator<Item = (&'static str, String)>,
+        metadata: impl IntoIterator<Item = (&'static str, String)>,
     ) -> Status {
         // Statuses travel in HTTP/2 trailers, which stock clients cap at 8 KiB. The text goes there twice, encoded.
         const MAX_MESSAGE_BYTES: usize = 1500;
         let mut message = message.to_string();
         message.truncate(message.floor_char_boundary(MAX_MESSAGE_BYTES));
         let (code, name) = self.code_and_name();
-        let facts: HashMap<_, _> = facts.into_iter().map(|(key, value)| (key.to_owned(), value)).collect();
-        Status::with_error_details(code, message, ErrorDetails::with_error_info(name, DOMAIN, facts))
+        let metadata: HashMap<_, _> = metadata.into_iter().map(|(key, value)| (key.to_owned(), value)).collect();
+        Status::with_error_details(code, message, ErrorDetails::with_error_info(name, DOMAIN, metadata))
     }
 
     pub fn matches(self, status: &Status) -> bool {

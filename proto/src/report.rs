@@ -6,9 +6,9 @@ use prost::Message;
 
 use crate::v1;
 
-/// An agent sends no larger heartbeat. It is what a gRPC server reads by default.
+/// The largest heartbeat that an agent sends. It is the most that a gRPC server reads by default.
 pub const MAX_HEARTBEAT_BYTES: usize = 4 << 20;
-/// Of each reason or other text.
+/// The most bytes in each reason or other text of a heartbeat.
 pub const MAX_TEXT_BYTES: usize = 1024;
 /// The most that a field's tag and length add to it, and to the lengths of the messages around it.
 const FRAMING_BYTES: usize = 8;
@@ -18,7 +18,8 @@ pub fn truncate(text: &mut String) {
 }
 
 impl v1::Ending {
-    /// Makes the detail fit to be a job's reason, which every user sees. Release 0.1.0 quoted the whole command there.
+    /// Makes the detail safe to use as a job's reason, which every user can see. Release 0.1.0 quoted the whole command
+    /// in it.
     pub fn sanitize(&mut self) {
         if self.detail.starts_with("cannot run \"") {
             let is_missing = self.exit.and_then(v1::Exit::decode) == Some(berth_ledger::Exit::Code(127));
@@ -29,7 +30,8 @@ impl v1::Ending {
 }
 
 impl v1::AttemptReport {
-    /// Also drops the failed tasks, which only the owner's client reads, with the output.
+    /// Sanitizes each step's ending. It also drops the failed tasks, which only the owner's client reads, together with
+    /// the output.
     pub fn sanitize(&mut self) {
         for ending in self.steps.iter_mut().filter_map(|step| step.ending.as_mut()) {
             ending.sanitize();
@@ -49,24 +51,31 @@ impl v1::Inventory {
 }
 
 impl v1::Report {
-    /// Leaves out the least urgent parts until it takes at most `room` bytes. They follow in a later report, once
-    /// orders have dropped the endings that this one carries.
+    /// Leaves out the least urgent parts until the report takes at most `room` bytes. They follow in a later report,
+    /// once the leader's orders have dropped the ended attempts that this one carries.
     pub fn shrink_to(&mut self, mut room: usize) {
         self.attempts.iter_mut().chain(&mut self.results).for_each(v1::AttemptReport::sanitize);
         if self.encoded_len() <= room {
             return;
         }
-        let mut fits = |bytes: usize| room.checked_sub(bytes + FRAMING_BYTES).map(|left| room = left).is_some();
-        // What still holds devices comes first.
+        // Takes `bytes` from the room if there is that much left.
+        let mut fits = |bytes: usize| match room.checked_sub(bytes + FRAMING_BYTES) {
+            Some(left) => {
+                room = left;
+                true
+            }
+            None => false,
+        };
+        // Attempts that still hold devices come first.
         self.attempts.sort_by_key(|attempt| attempt.released);
         let (mut records, mut steps) = (Vec::new(), Vec::new());
         for mut attempt in take(&mut self.attempts) {
             let record = take(&mut attempt.record);
-            let mut later: Vec<_> = attempt.steps.extract_if(.., |step| step.number != 0).collect();
+            let mut other_steps: Vec<_> = attempt.steps.extract_if(.., |step| step.number != 0).collect();
             if fits(attempt.encoded_len() + FRAMING_BYTES) {
-                let at = self.attempts.len();
-                later.sort_by_key(|step| step.ending.is_none());
-                steps.extend(later.into_iter().enumerate().map(|(turn, step)| (turn, at, step)));
+                let position = self.attempts.len();
+                other_steps.sort_by_key(|step| step.ending.is_none());
+                steps.extend(other_steps.into_iter().enumerate().map(|(turn, step)| (turn, position, step)));
                 records.push(record);
                 self.attempts.push(attempt);
             }
@@ -76,9 +85,9 @@ impl v1::Report {
         }
         self.results.retain(|result| fits(result.encoded_len()));
         // Attempts take turns, so that one with many steps delays no other.
-        steps.sort_by_key(|(turn, at, _)| (*turn, *at));
-        for (_, at, step) in steps.into_iter().filter(|(.., step)| fits(step.encoded_len())) {
-            self.attempts[at].steps.push(step);
+        steps.sort_by_key(|(turn, position, _)| (*turn, *position));
+        for (_, position, step) in steps.into_iter().filter(|(.., step)| fits(step.encoded_len())) {
+            self.attempts[position].steps.push(step);
         }
     }
 }

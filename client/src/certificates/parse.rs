@@ -1,4 +1,4 @@
-//! What a certificate says. Checking its signature and dates is TLS's job.
+//! Reads what a certificate says. TLS checks its signature and its dates.
 
 use base64::Engine;
 use berth_ledger::{AllocationId, Span, Time};
@@ -10,9 +10,9 @@ use x509_parser::prelude::{FromDer, GeneralName, X509Certificate};
 use super::error::CertificateError;
 use crate::identity::Identity;
 
-/// A machine whose clock is a little behind must accept a new certificate too.
+/// Certificates are valid from this long before they are signed, so that a machine whose clock is behind accepts them.
 pub(super) const BACKDATING: Span = Span::from_days(1);
-/// Starts the serial numbers that Berth makes. The time of enrolment follows.
+/// The first bytes of every serial number that Berth makes. The time of enrolment follows them.
 pub(super) const SERIAL_MARK: &[u8; 4] = b"Brth";
 
 /// SHA-256, in hex.
@@ -25,7 +25,7 @@ fn parse(der: &[u8]) -> Result<X509Certificate<'_>, CertificateError> {
     Ok(certificate)
 }
 
-/// At least one.
+/// The certificates in a PEM file. It is an error if there is none.
 pub(crate) fn certificates_from_pem(pem: &[u8]) -> Result<Vec<CertificateDer<'static>>, CertificateError> {
     let all = CertificateDer::pem_slice_iter(pem).collect::<Result<Vec<_>, _>>()?;
     if all.is_empty() { Err(CertificateError::NoCertificate) } else { Ok(all) }
@@ -39,12 +39,12 @@ fn time(at: x509_parser::time::ASN1Time) -> Time {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Voucher {
     pub by: Identity,
-    /// The allocation and attempt with which a job's certificate ends.
+    /// For a job's certificate: the allocation and the attempt. The certificate is void once that attempt ends.
     pub job: Option<(AllocationId, u32)>,
 }
 
 impl Voucher {
-    /// For the subject's locality (L).
+    /// The text that is stored in the subject's locality field (L).
     pub(super) fn encode(&self) -> String {
         let job = self.job.map(|(id, attempt)| format!(":{id}:{attempt}")).unwrap_or_default();
         format!("{}:{}{job}", self.by.role, self.by.name)
@@ -65,7 +65,8 @@ impl Voucher {
 pub struct LeafCertificate {
     pub holder: Identity,
     pub voucher: Option<Voucher>,
-    /// When the first of its line was issued. Renewal keeps it, so that nobody outruns a revocation by renewing.
+    /// When the holder's first certificate was issued. Renewal keeps this time, so nobody escapes a revocation by
+    /// renewing.
     pub enrolled: Time,
     pub signed: Time,
     pub expires: Time,
@@ -84,7 +85,7 @@ impl LeafCertificate {
             return Err(CertificateError::NoIdentity);
         };
         let begins = time(certificate.validity().not_before);
-        let stamp = certificate.raw_serial().strip_prefix(SERIAL_MARK).and_then(<[u8]>::first_chunk);
+        let enrolled_ms = certificate.raw_serial().strip_prefix(SERIAL_MARK).and_then(<[u8]>::first_chunk);
         let host = |name: &GeneralName| match *name {
             GeneralName::DNSName(host) => Some(host.to_owned()),
             GeneralName::IPAddress(bytes) => <[u8; 4]>::try_from(bytes)
@@ -98,8 +99,8 @@ impl LeafCertificate {
         Ok(Self {
             holder: Identity { role, name: name.to_owned() },
             voucher: subject.iter_locality().find_map(|text| Voucher::decode(text.as_str().ok()?)),
-            enrolled: stamp.map_or(begins, |&bytes| Time::from_millis(i64::from_be_bytes(bytes))),
-            signed: if stamp.is_some() { begins + BACKDATING } else { begins },
+            enrolled: enrolled_ms.map_or(begins, |&bytes| Time::from_millis(i64::from_be_bytes(bytes))),
+            signed: if enrolled_ms.is_some() { begins + BACKDATING } else { begins },
             expires: time(certificate.validity().not_after),
             public_key: certificate.public_key().raw.to_vec(),
             hosts: names.iter().flat_map(|names| &names.value.general_names).filter_map(host).collect(),
@@ -111,7 +112,7 @@ impl LeafCertificate {
         self.expires.since(self.signed)
     }
 
-    /// From half of its life on, which leaves the other half for outages and holidays.
+    /// Renewal is due after half of the lifetime, which leaves the other half for outages and holidays.
     pub fn is_due_for_renewal(&self, now: Time) -> bool {
         now.since(self.signed).millis() >= self.lifetime().millis() / 2
     }
@@ -128,7 +129,7 @@ pub struct CaCertificate {
 }
 
 impl CaCertificate {
-    /// It stays the same when the CA's certificate is renewed.
+    /// A hash of the public key, which stays the same when the CA's certificate is renewed.
     pub fn fingerprint(&self) -> String {
         digest(&self.public_key)
     }
@@ -154,7 +155,7 @@ pub struct CaBundle {
 
 impl CaBundle {
     pub fn from_pem(pem: &[u8]) -> Result<Self, CertificateError> {
-        let anchor = |der: CertificateDer<'static>| {
+        let ca = |der: CertificateDer<'static>| {
             let certificate = parse(&der)?;
             Ok(CaCertificate {
                 subject: certificate.subject().to_string(),
@@ -164,10 +165,10 @@ impl CaBundle {
                 der: der.clone(),
             })
         };
-        let anchors =
-            certificates_from_pem(pem)?.into_iter().map(anchor).collect::<Result<Vec<_>, CertificateError>>()?;
-        let all: Vec<u8> = anchors.iter().flat_map(|anchor| anchor.der.iter().copied()).collect();
-        Ok(Self { digest: digest(&all), certificates: anchors })
+        let certificates =
+            certificates_from_pem(pem)?.into_iter().map(ca).collect::<Result<Vec<_>, CertificateError>>()?;
+        let all: Vec<u8> = certificates.iter().flat_map(|ca| ca.der.iter().copied()).collect();
+        Ok(Self { digest: digest(&all), certificates })
     }
 
     pub fn certificates(&self) -> &[CaCertificate] {
@@ -178,14 +179,14 @@ impl CaBundle {
         &self.digest
     }
 
-    /// The fingerprint of the CA here that signed it.
+    /// The fingerprint of the CA in this bundle that signed `leaf`.
     pub fn issuer_of(&self, leaf: &LeafCertificate) -> Option<String> {
-        self.certificates.iter().find(|anchor| anchor.has_signed(leaf)).map(CaCertificate::fingerprint)
+        self.certificates.iter().find(|ca| ca.has_signed(leaf)).map(CaCertificate::fingerprint)
     }
 
     pub(crate) fn roots(&self) -> tokio_rustls::rustls::RootCertStore {
         let mut roots = tokio_rustls::rustls::RootCertStore::empty();
-        roots.add_parsable_certificates(self.certificates.iter().map(|anchor| anchor.der.clone()));
+        roots.add_parsable_certificates(self.certificates.iter().map(|ca| ca.der.clone()));
         roots
     }
 }

@@ -21,7 +21,7 @@ pub struct PrivateKey(KeyPair);
 
 impl PrivateKey {
     pub fn generate() -> Self {
-        // The default, P-384, makes a handshake about ten times as dear.
+        // The default, P-384, makes a handshake about ten times as slow.
         Self(KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).expect("the kernel gives random bytes"))
     }
 
@@ -79,19 +79,19 @@ impl CertificateSigner {
         Self::new(&params.self_signed(&key.0)?.pem(), key)
     }
 
-    /// `certificates` may be a chain or a bundle. The one that goes with the key is taken.
+    /// `certificates` may be a chain or a bundle. The one that matches the key is used.
     pub fn new(certificates: &str, key: PrivateKey) -> Result<Self, CertificateError> {
         let bundle = CaBundle::from_pem(certificates.as_bytes())?;
-        let anchor = bundle.certificates().iter().find(|anchor| anchor.public_key == key.public_key());
-        let anchor = anchor.ok_or(CertificateError::WrongKey)?.clone();
-        if !anchor.is_ca {
+        let ca = bundle.certificates().iter().find(|ca| ca.public_key == key.public_key());
+        let ca = ca.ok_or(CertificateError::WrongKey)?.clone();
+        if !ca.is_ca {
             return Err(CertificateError::NotCa);
         }
-        let issuer = Issuer::from_ca_cert_der(&anchor.der, key.0)?;
-        Ok(Self { issuer, ca: anchor })
+        let issuer = Issuer::from_ca_cert_der(&ca.der, key.0)?;
+        Ok(Self { issuer, ca })
     }
 
-    /// Finds now what would make its certificates fail later.
+    /// Signs a trial certificate, to find now whatever would make this CA's certificates fail later.
     pub fn self_test(&self) -> Result<(), CertificateError> {
         let holder = Identity { role: Role::User, name: "trial".into() };
         let pem = self.sign(CertificateSpec::new(holder, PrivateKey::generate().public_key(), Span::from_secs(60)))?;
@@ -107,21 +107,21 @@ impl CertificateSigner {
         self.issuer.key().serialize_pem()
     }
 
-    /// The certificate ends with the CA at the latest.
-    pub fn sign(&self, order: CertificateSpec) -> Result<String, CertificateError> {
+    /// Signs a certificate, and returns its PEM. It expires no later than the CA.
+    pub fn sign(&self, spec: CertificateSpec) -> Result<String, CertificateError> {
         if self.ca.expires <= now() {
             return Err(CertificateError::CaExpired { at: self.ca.expires });
         }
-        let mut params = holder_params(&order.holder, &order.hosts)?;
-        set_dates(&mut params, (now() + order.lifetime).min(self.ca.expires))?;
-        if let Some(voucher) = order.voucher {
+        let mut params = holder_params(&spec.holder, &spec.hosts)?;
+        set_dates(&mut params, (now() + spec.lifetime).min(self.ca.expires))?;
+        if let Some(voucher) = spec.voucher {
             params.distinguished_name.push(DnType::LocalityName, voucher.encode());
         }
-        let (enrolled, random) = (order.enrolled.millis().to_be_bytes(), uuid::Uuid::new_v4().into_bytes());
+        let (enrolled, random) = (spec.enrolled.millis().to_be_bytes(), uuid::Uuid::new_v4().into_bytes());
         params.serial_number = Some(SerialNumber::from_slice(&[&SERIAL_MARK[..], &enrolled, &random[8..]].concat()));
         params.is_ca = IsCa::ExplicitNoCa;
         params.use_authority_key_identifier_extension = true;
-        let key = SubjectPublicKeyInfo::from_der(&order.public_key).map_err(CertificateError::PublicKey)?;
+        let key = SubjectPublicKeyInfo::from_der(&spec.public_key).map_err(CertificateError::PublicKey)?;
         Ok(params.signed_by(&key, &self.issuer)?.pem())
     }
 }

@@ -20,7 +20,8 @@ pub struct LoadedCredentials {
     pub leaf: LeafCertificate,
     /// The fingerprint of the CA in the bundle that signed the certificate.
     pub issuer: Option<String>,
-    /// Lets a client come with no certificate, for `Join`. Whoever serves with it must refuse that client all else.
+    /// It accepts a client that has no certificate, so that it can call `Join`. A server must refuse that client every
+    /// other call.
     pub acceptor: TlsAcceptor,
     pub(super) pems: Pems,
 }

@@ -58,7 +58,7 @@ pub(super) fn request_certificate(path: &Path, job: u64) -> Result<(v1::Grant, P
     }
 }
 
-/// As while its daemon restarts.
+/// Whether nobody is serving the socket, as happens while its daemon restarts.
 fn is_unserved(reply: &io::Result<Vec<u8>>) -> bool {
     let is_gone = |error: &io::Error| matches!(error.kind(), ErrorKind::ConnectionRefused | ErrorKind::ConnectionReset);
     reply.as_ref().map_or_else(is_gone, Vec::is_empty)

@@ -14,7 +14,7 @@ pub enum CredentialSource {
         cert: PathBuf,
         key: PathBuf,
     },
-    /// A login node's or an agent's. `job` is the allocation that this process is in, or 0.
+    /// The socket of a login node or an agent. `job` is the allocation that this process runs in, or 0.
     Socket {
         path: PathBuf,
         job: u64,

@@ -1,4 +1,4 @@
-//! The CAs to trust, and the certificate and key to present. They can change while they are in use.
+//! Holds the present credentials, and reloads or replaces them while they are in use.
 
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -17,16 +17,16 @@ use crate::address::Address;
 use crate::certificates::CertificateError;
 use crate::identity::{Identity, Role};
 
-/// Cheap to clone; clones change together.
+/// A process's credentials. Clones are cheap, and all see each change.
 #[derive(Clone)]
 pub struct Credentials(Arc<Shared>);
 
 struct Shared {
     source: CredentialSource,
-    /// It never changes.
+    /// A reload may not change it.
     identity: Identity,
     current: watch::Sender<Arc<LoadedCredentials>>,
-    /// Held through a reload or an install, so that older files never replace newer ones in memory.
+    /// Held during a reload or an update, so that older files never replace newer ones in memory.
     changing: Mutex<()>,
 }
 
@@ -36,11 +36,11 @@ impl Credentials {
         Ok(Self::open(CredentialSource::Files { ca: ca.into(), cert: cert.into(), key: key.into() })?.0)
     }
 
-    /// A socket also names the controllers.
+    /// Loads credentials. If the source is a socket, it also returns the controllers' addresses.
     pub fn open(source: CredentialSource) -> Result<(Self, Vec<Address>), TrustError> {
         let (pems, controllers) = source.fetch()?;
-        let material = LoadedCredentials::parse(pems, &source)?;
-        let (identity, current) = (material.leaf.holder.clone(), watch::Sender::new(Arc::new(material)));
+        let loaded = LoadedCredentials::parse(pems, &source)?;
+        let (identity, current) = (loaded.leaf.holder.clone(), watch::Sender::new(Arc::new(loaded)));
         Ok((Self(Arc::new(Shared { source, identity, current, changing: Mutex::default() })), controllers))
     }
 
@@ -67,18 +67,19 @@ impl Credentials {
         Ok(())
     }
 
-    /// A connection of its own, made on first use and again when lost, with the credentials as they are now.
+    /// A new channel with the present credentials. It connects on first use, and again whenever the connection is lost.
     pub fn channel(&self, controller: &Address) -> Channel {
         controller.channel(self.current().client_tls_config())
     }
 
-    /// The same without pings, for a stream whose own messages show that the controller lives.
+    /// Like [`channel`](Self::channel) without keep-alive pings, for a stream whose own messages show that the
+    /// controller is alive.
     pub fn channel_without_pings(&self, controller: &Address) -> Channel {
         controller.endpoint(self.current().client_tls_config()).connect_lazy()
     }
 
-    /// Reads the source again, and then stores what the cluster has granted. True if anything changed.
-    /// After an error, what was in use stays in use.
+    /// Reads the source again, and then stores what the cluster has granted. Returns true if anything changed. After an
+    /// error, the old credentials stay in use.
     pub async fn update(&self, grant: v1::Grant) -> Result<bool, TrustError> {
         let this = self.clone();
         tokio::task::spawn_blocking(move || this.update_blocking(grant)).await.unwrap_or(Ok(false))
@@ -89,47 +90,53 @@ impl Credentials {
     }
 
     fn update_blocking(&self, grant: v1::Grant) -> Result<bool, TrustError> {
-        let (_alone, source) = (self.0.changing.lock().expect("no panic under this lock"), &self.0.source);
-        let (found, _) = source.fetch()?;
-        let mut pems = found.clone();
+        let _guard = self.0.changing.lock().expect("no panic under this lock");
+        let source = &self.0.source;
+        let (on_disk, _) = source.fetch()?;
+        let mut pems = on_disk.clone();
         for (pem, granted) in pems.iter_mut().zip([grant.authorities, grant.certificate]) {
             if !granted.is_empty() {
                 *pem = granted.into_bytes();
             }
         }
-        if pems == self.current().pems && pems == found {
+        if pems == self.current().pems && pems == on_disk {
             return Ok(false);
         }
-        let material = LoadedCredentials::parse(pems, source)?;
+        let loaded = LoadedCredentials::parse(pems, source)?;
         let (CredentialSource::Files { cert: path, .. } | CredentialSource::Socket { path, .. }) = source;
-        if material.leaf.holder != *self.identity() {
-            let cause =
-                CertificateError::WrongHolder { found: material.leaf.holder, expected: self.identity().clone() };
+        if loaded.leaf.holder != *self.identity() {
+            let cause = CertificateError::WrongHolder { found: loaded.leaf.holder, expected: self.identity().clone() };
             return Err(TrustError::BadCertificate { path: path.clone(), cause });
         }
         if let CredentialSource::Files { ca, cert, .. } = source {
-            // The CAs first: the new certificate may need them. The key stays, so each step leaves a working set.
-            for ((path, pem), _) in [ca, cert].into_iter().zip(&material.pems).zip(&found).filter(|((_, a), b)| a != b)
-            {
-                replace_file(path, pem).map_err(|cause| TrustError::Unwritable { path: path.clone(), cause })?;
+            // Write the CAs first, because the new certificate may need them. The key does not change, so each step
+            // leaves a set of files that works.
+            for (index, path) in [ca, cert].into_iter().enumerate() {
+                if loaded.pems[index] != on_disk[index] {
+                    replace_file(path, &loaded.pems[index])
+                        .map_err(|cause| TrustError::Unwritable { path: path.clone(), cause })?;
+                }
             }
         }
-        self.0.current.send_replace(Arc::new(material));
+        self.0.current.send_replace(Arc::new(loaded));
         Ok(true)
     }
 
-    /// Takes up files that someone else has replaced, such as the site's own CA.
+    /// Keeps loading files that something else has replaced, such as the site's own CA.
     pub async fn keep_reloading(&self) -> std::convert::Infallible {
-        let mut complaint = None;
+        let mut last_warning = None;
         loop {
             tokio::time::sleep(Duration::from_secs(1)).await;
-            match self.reload().await.map_err(|error| error.to_string()) {
-                Err(cause) if complaint.replace(cause.clone()).as_ref() != Some(&cause) => {
-                    tracing::warn!("{cause}; the certificate that was loaded before stays in use");
+            match self.reload().await {
+                Err(error) => {
+                    let cause = error.to_string();
+                    if last_warning.as_ref() != Some(&cause) {
+                        tracing::warn!("{cause}; the certificate that was loaded before stays in use");
+                        last_warning = Some(cause);
+                    }
                 }
-                Err(_) => {}
                 Ok(changed) => {
-                    complaint = None;
+                    last_warning = None;
                     if changed {
                         tracing::info!("reloaded its certificate, which lasts until {}", self.current().leaf.expires);
                     }
@@ -139,7 +146,7 @@ impl Credentials {
     }
 }
 
-/// Whole and durable, through any link, and with the mode that the file had.
+/// Replaces a file atomically and durably. It follows symbolic links, and keeps the file's mode.
 fn replace_file(path: &Path, contents: &[u8]) -> io::Result<()> {
     let path = path.canonicalize()?;
     let folder = path.parent().unwrap_or(&path);

@@ -1,4 +1,4 @@
-//! A join token as people pass it around: where the cluster is, which CA to believe, and a secret.
+//! A join token as people pass it around. It says where the cluster is and which CA to trust, and holds a secret.
 
 use std::fmt;
 use std::str::FromStr;
@@ -54,7 +54,7 @@ pub struct JoinToken {
 }
 
 impl JoinToken {
-    /// It admits nobody until the cluster has its [`digest`](Self::digest).
+    /// Makes a token with a new secret. It admits nobody until the cluster has been given its [`digest`](Self::digest).
     pub fn generate(role: Role, name: Option<String>, controllers: Vec<Address>, bundle: &CaBundle) -> Self {
         let pin = |anchor: TrustAnchor| PinnedCa {
             subject: anchor.subject.to_vec(),
@@ -68,10 +68,11 @@ impl JoinToken {
         digest(&self.secret)
     }
 
-    /// The secret goes only to a controller whose certificate the pinned CA has signed.
-    pub async fn join(&self, request: v1::JoinRequest, patience: Duration) -> Result<v1::Grant, CallError> {
+    /// Trades the token for a first certificate. The secret is sent only to a controller whose certificate the pinned
+    /// CA has signed.
+    pub async fn join(&self, request: v1::JoinRequest, time_limit: Duration) -> Result<v1::Grant, CallError> {
         let (request, deadline) =
-            (v1::JoinRequest { secret: self.secret.clone(), ..request }, Instant::now() + patience);
+            (v1::JoinRequest { secret: self.secret.clone(), ..request }, Instant::now() + time_limit);
         let anchors = self.pins.iter().cloned().map(|PinnedCa { subject, public_key }| TrustAnchor {
             subject: subject.into(),
             subject_public_key_info: public_key.into(),

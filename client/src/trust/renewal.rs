@@ -14,7 +14,7 @@ use crate::credentials::CredentialSource;
 const CHECK_INTERVAL: Duration = Duration::from_secs(10);
 
 impl Client {
-    /// For a command that may wait for days.
+    /// Renews periodically. It is for a command that may wait for days.
     pub async fn keep_renewing(self) -> Infallible {
         loop {
             tokio::time::sleep(self.renewal_interval()).await;
@@ -22,40 +22,40 @@ impl Client {
             if matches!(credentials.source(), CredentialSource::Files { .. })
                 || credentials.current().leaf.is_due_for_renewal(now())
             {
-                // Its own calls say what is wrong.
+                // A failure is ignored here, because the command's own calls report what is wrong.
                 let _ = self.renew(false).await;
             }
         }
     }
 
-    /// How long a process that goes on running may wait between calls of [`renew`](Self::renew).
+    /// How long a long-running process may wait between calls of [`renew`](Self::renew).
     pub fn renewal_interval(&self) -> Duration {
         let tenth = Duration::from_millis(self.credentials().current().leaf.lifetime().millis() / 10);
         tenth.clamp(Duration::from_millis(500), CHECK_INTERVAL)
     }
 }
 
-/// For a daemon: reloads, renews, and keeps `cluster` aimed at the group as its members change.
+/// For a daemon: keeps reloading and renewing its credentials, and updates `cluster` as the group's members change.
 pub async fn keep_current(cluster: &watch::Sender<Client>) -> Infallible {
-    let first = cluster.borrow().clone();
+    let initial = cluster.borrow().clone();
     let renew = async {
-        let mut complaint = None;
+        let mut last_warning = None;
         loop {
             let client = cluster.borrow().clone();
             match client.renew(false).await {
                 Ok(members) => {
-                    complaint = None;
+                    last_warning = None;
                     let mut seen = BTreeSet::new();
-                    let mut all = [members, first.addresses()].concat();
+                    let mut all = [members, initial.addresses()].concat();
                     all.retain(|address| seen.insert(address.clone()));
                     if all != client.addresses() {
                         cluster.send_replace(client.with_controllers(&all));
                     }
                 }
-                // The daemon's own work says when the cluster is out of reach.
+                // The daemon's own calls already report that the cluster is unreachable.
                 Err(RenewalError::Call(CallError::Unanswered(_))) => {}
                 Err(error) => {
-                    if complaint.replace(error.to_string()) != complaint {
+                    if last_warning.replace(error.to_string()) != last_warning {
                         tracing::warn!("cannot renew its certificate: {error}");
                     }
                 }
@@ -65,6 +65,6 @@ pub async fn keep_current(cluster: &watch::Sender<Client>) -> Infallible {
     };
     tokio::select! {
         never = renew => never,
-        never = first.credentials().keep_reloading() => never,
+        never = initial.credentials().keep_reloading() => never,
     }
 }

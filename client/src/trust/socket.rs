@@ -23,12 +23,13 @@ use crate::client::Client;
 use crate::credentials::{GRANTED, REFUSED};
 use crate::per_user_limit::PerUserLimit;
 
-/// In a job's environment, and wherever the socket is not at its usual place.
+/// The environment variable that gives the socket's path. It is set in jobs, and wherever the socket is not at its
+/// usual path.
 pub const SOCKET_VARIABLE: &str = "BERTH_SOCKET";
 
 const MAX_REQUEST_BYTES: u64 = 4096;
 const CALLERS_PER_USER: usize = 256;
-/// The controllers set a daemon no limit, so its users' calls wait here.
+/// The controllers do not limit a daemon's calls, so its users' calls are limited here.
 const CALLS_PER_USER: usize = 4;
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -51,7 +52,8 @@ enum VouchError {
     Call(#[from] CallError),
 }
 
-/// Open to every user. It replaces a socket that nobody serves any more, in one step, so no client finds it missing.
+/// Binds a socket that every user may connect to. A socket that nobody serves any more is replaced atomically, so no
+/// client finds it missing.
 pub fn bind(path: &Path) -> io::Result<UnixListener> {
     let is_stale = fs::symlink_metadata(path).is_ok_and(|found| found.file_type().is_socket())
         && net::UnixStream::connect(path).is_err_and(|error| error.kind() == ErrorKind::ConnectionRefused);
@@ -71,10 +73,10 @@ pub async fn serve(listener: UnixListener, cluster: watch::Receiver<Client>) -> 
         };
         let Ok(uid) = stream.peer_cred().map(|peer| peer.uid()) else { continue };
         let user = uid.to_string();
-        let (place, calls, client) =
+        let (permit, calls, client) =
             (callers.for_user(&user).try_acquire_owned(), calls.for_user(&user), cluster.borrow().clone());
         tokio::spawn(async move {
-            let answer = match &place {
+            let answer = match &permit {
                 Ok(_) => vouch(&mut stream, uid, &calls, &client).await,
                 Err(_) => Err(VouchError::TooManyRequests),
             };
@@ -94,7 +96,7 @@ async fn vouch(stream: &mut UnixStream, uid: u32, calls: &Semaphore, client: &Cl
         return Err(VouchError::RequestTooLargeOrSlow);
     }
     let asked = v1::VouchRequest::decode(&*bytes)?;
-    let _turn = calls.acquire().await;
+    let _permit = calls.acquire().await;
     let found = tokio::task::spawn_blocking(move || User::from_uid(uid.into())).await?;
     let user = found.map_err(|cause| VouchError::UserLookup { uid, cause })?.ok_or(VouchError::UnknownUser { uid })?;
     let request = &v1::VouchRequest { user: user.name, ..asked };

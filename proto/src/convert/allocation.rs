@@ -1,7 +1,7 @@
 //! An allocation's state, outcome and usage, and the whole `Allocation` message.
 
 use berth_ledger::{
-    AllocationRecord, Claim, Claims, EndState, ExceptionCause, Exit, Explanation, Fleet, Kind, Obstacle, Payer, Phase,
+    AllocationRecord, Claim, Claims, EndState, ExceptionCause, Exit, Explanation, Fleet, Kind, Obstacle, Payer,
     Promise, PromiseException, Span, State, Step, Usage, WaitFacts,
 };
 
@@ -138,12 +138,13 @@ impl From<WaitFacts> for v1::WaitFacts {
 }
 
 impl v1::Allocation {
+    /// An allocation as the API shows it.
     pub fn describe(allocation: &AllocationRecord, fleet: &Fleet, explanation: Explanation) -> Self {
         let Explanation { reason, blocked_by, obstacle, facts } = explanation;
         let obstacle = obstacle.map(v1::Obstacle::from);
         let word = |obstacle: v1::Obstacle| obstacle.as_str_name().trim_start_matches("OBSTACLE_").to_lowercase();
-        let releasing = allocation.run().filter(|_| allocation.is_live()).into_iter();
-        let released = releasing.flat_map(|run| run.placement.shares.iter().zip(&run.released));
+        let live_run = allocation.run().filter(|_| allocation.is_live());
+        let released = live_run.into_iter().flat_map(|run| run.placement.shares.iter().zip(&run.released));
         let submission = &allocation.submission;
         let window = allocation.visible_window();
         let shares = allocation.placement().map_or(&[][..], |placement| &placement.shares);
@@ -200,7 +201,7 @@ impl v1::Allocation {
                 Kind::Reservation | Kind::StreamedJob | Kind::Maintenance => String::new(),
             },
             steps: allocation.run().iter().flat_map(|run| &run.steps).map(step).collect(),
-            ended: if let Phase::Ended { at, .. } = allocation.phase { Some(timestamp(at)) } else { None },
+            ended: allocation.ended_at().map(timestamp),
             pools: claims(|claims| &claims.pools),
             groups: claims(|claims| &claims.groups),
         }

@@ -26,7 +26,7 @@ pub fn names<T: FromStr<Err = InvalidName>, C: FromIterator<T>>(
     texts.iter().map(|text| name(field, text)).collect()
 }
 
-/// Unlike [`name`], of any length.
+/// Like [`name`], but accepts any length, since another release may have admitted the name.
 pub fn stored_name<T: Name>(field: &str, text: &str) -> Result<T, InvalidMessage> {
     T::from_stored(text).map_err(|cause| InvalidMessage::field(field, cause))
 }
@@ -60,7 +60,7 @@ pub fn cores(field: &str, indices: &[u32]) -> Result<BitSet, InvalidMessage> {
     }
 }
 
-/// Both directions for an enum without fields. Inwards, the wire's `Unspecified` gives `None`.
+/// Defines the conversions in both directions for an enum without fields. Decoding `Unspecified` gives `None`.
 macro_rules! mirror_enum {
     ($ours:ty, $wire:ty, $($variant:ident),+) => {
         impl From<$ours> for $wire {

@@ -72,7 +72,7 @@ impl TryFrom<v1::Hardware> for NodeSpec {
     }
 }
 
-/// What is wrong with a node's clock that is this far ahead of the cluster's, if enough is.
+/// A warning about a node whose clock is `offset_ms` ahead of the cluster's. `None` if the difference is small.
 pub fn clock_skew_warning(offset_ms: i64) -> Option<String> {
     const TOLERANCE_MS: u64 = 30_000;
     let size = berth_ledger::Span::from_secs((offset_ms.unsigned_abs() + 30_000) / 60_000 * 60);

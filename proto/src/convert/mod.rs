@@ -20,7 +20,7 @@ mod times;
 mod update;
 mod work;
 
-pub use error::InvalidMessage;
+pub use error::{InvalidMessage, InvalidWork};
 pub use fields::{
     cores, decode_each, format_per_node_counts, name, names, optional_name, required, stored_name, stored_names,
     to_strings,

@@ -94,7 +94,7 @@ impl From<&IndexSet> for v1::Runs {
     }
 }
 
-/// An index past the largest allowed stays past it.
+/// Decodes array indices. One that does not fit in 32 bits becomes `u32::MAX`, which validation then refuses.
 pub fn indices(wire: Option<v1::Runs>) -> IndexSet {
     let narrow = |index: u64| u32::try_from(index).unwrap_or(u32::MAX);
     IndexSet::from_runs(wire.unwrap_or_default().runs.into_iter().map(|run| (narrow(run.first), narrow(run.last))))

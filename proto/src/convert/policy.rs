@@ -15,7 +15,7 @@ mirror_enum!(AllocationUnit, policy::Unit, Cpu, Core, Socket, Node);
 mirror_enum!(CoreOrder, policy::CoreOrder, Cyclic, Block);
 mirror_enum!(DefaultMemory, policy::DefaultMemory, Share, Node);
 
-/// Only what was set: the form that is stored, and sent to `SetPolicy`.
+/// Encodes only the keys that were set. This form is stored, and is sent to `SetPolicy`.
 impl From<&Policy> for v1::Policy {
     fn from(ours: &Policy) -> Self {
         let mut wire = Self::effective(&ours.clone().with_changed_keys_set());
@@ -31,7 +31,7 @@ impl From<&Policy> for v1::Policy {
 }
 
 impl v1::Policy {
-    /// Unsets one of [`Policy::keys`]. True if it was set.
+    /// Unsets one of [`Policy::keys`]. Returns true if it was set.
     fn clear_key(&mut self, key: &str) -> bool {
         fn clear<T: Default + PartialEq>(field: &mut T) -> bool {
             std::mem::take(field) != T::default()
@@ -60,7 +60,7 @@ impl v1::Policy {
         }
     }
 
-    /// With every default filled in: the form that `GetPolicy` gives.
+    /// Encodes the policy with every default filled in. `GetPolicy` returns this form.
     pub fn effective(ours: &Policy) -> Self {
         Self {
             defaulted: to_strings(ours.unset_keys()),

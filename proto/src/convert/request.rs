@@ -112,9 +112,9 @@ impl TryFrom<v1::GpuRequest> for Gpus {
     }
 }
 
-fn encode(resources: &Resources, limit: TimeLimit, start: Start, terms: &JobOptions) -> v1::Request {
+fn encode(resources: &Resources, limit: TimeLimit, start: Start, options: &JobOptions) -> v1::Request {
     v1::Request {
-        terms: (*terms != JobOptions::default()).then(|| terms.into()),
+        terms: (*options != JobOptions::default()).then(|| options.into()),
         resources: Some(resources.into()),
         limit: match limit {
             TimeLimit::Default => None,
@@ -131,8 +131,8 @@ fn encode(resources: &Resources, limit: TimeLimit, start: Start, terms: &JobOpti
 }
 
 impl From<&RequestSpec> for v1::Request {
-    fn from(wish: &RequestSpec) -> Self {
-        encode(&wish.resources, wish.limit, wish.start, &wish.options)
+    fn from(spec: &RequestSpec) -> Self {
+        encode(&spec.resources, spec.limit, spec.start, &spec.options)
     }
 }
 
@@ -169,8 +169,8 @@ impl TryFrom<v1::Request> for Request {
 
     fn try_from(wire: v1::Request) -> Result<Self, InvalidMessage> {
         match wire.try_into()? {
-            RequestSpec { resources, limit: TimeLimit::Exactly(limit), start, options: terms } => {
-                Ok(Self { resources, limit, start, options: terms })
+            RequestSpec { resources, limit: TimeLimit::Exactly(limit), start, options } => {
+                Ok(Self { resources, limit, start, options })
             }
             _ => Err(InvalidMessage::field("time_limit", "it is required")),
         }

@@ -15,11 +15,11 @@ pub fn step_tasks(parts: &[step::Part]) -> Result<Vec<(NodeName, u32)>, InvalidM
 
 impl From<&Step> for v1::Step {
     fn from(step: &Step) -> Self {
-        let portions = step.shares.iter().map(Into::into).collect();
+        let shares = step.shares.iter().map(Into::into).collect();
         Self {
             number: step.number,
             parts: step_parts(&step.tasks),
-            portions,
+            portions: shares,
             work_bytes: step.work_bytes,
             ..Self::default()
         }

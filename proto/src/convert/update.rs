@@ -1,4 +1,4 @@
-//! Lays the fields that an update sets over the request that it changes.
+//! Applies the fields that an update sets to the request that it changes.
 
 use std::collections::BTreeSet;
 
@@ -18,22 +18,27 @@ fn fields(mut bytes: &[u8]) -> impl Iterator<Item = (u32, &[u8])> {
     })
 }
 
-/// Unlike protobuf's own merge, it replaces lists and inner messages whole.
+/// `old` with the fields that `patch` sets. Unlike protobuf's own merge, it replaces lists and inner messages whole.
 fn overlay<M: Message + Default>(old: Option<M>, patch: Option<M>) -> M {
     let (old, patch) = (old.unwrap_or_default().encode_to_vec(), patch.unwrap_or_default().encode_to_vec());
     let replaced: BTreeSet<u32> = fields(&patch).map(|(number, _)| number).collect();
-    let kept = fields(&old).filter(|(number, _)| !replaced.contains(number)).map(|(_, bytes)| bytes);
-    M::decode(&*kept.chain([&patch[..]]).collect::<Vec<_>>().concat())
-        .expect("it is made of whole fields of this message")
+    let mut merged = Vec::new();
+    for (_, bytes) in fields(&old).filter(|(number, _)| !replaced.contains(number)) {
+        merged.extend_from_slice(bytes);
+    }
+    merged.extend_from_slice(&patch);
+    M::decode(&*merged).expect("it is made of whole fields of this message")
 }
 
 impl v1::UpdateRequest {
+    /// The request `old` with this update's changes.
     pub fn applied_to(&self, old: v1::Request) -> Result<v1::Request, InvalidMessage> {
         let patch = self.changes.clone().unwrap_or_default();
-        let depends_anew =
+        // A false `any_dependency` is not encoded, so the overlay cannot clear it. New dependencies bring their own.
+        let new_any_dependency =
             patch.terms.as_ref().filter(|terms| !terms.dependencies.is_empty()).map(|terms| terms.any_dependency);
         let mut terms = overlay(old.terms, patch.terms);
-        terms.any_dependency = depends_anew.unwrap_or(terms.any_dependency);
+        terms.any_dependency = new_any_dependency.unwrap_or(terms.any_dependency);
         for field in &self.clear {
             match field.as_str() {
                 "nice" => terms.nice = 0,
@@ -50,7 +55,7 @@ impl v1::UpdateRequest {
             }
         }
         match (self.throttle, &mut terms.array) {
-            (Some(most), Some(array)) => array.throttle = Some(most).filter(|&most| most > 0),
+            (Some(max), Some(array)) => array.throttle = Some(max).filter(|&max| max > 0),
             (Some(_), None) => return Err(InvalidMessage::field("throttle", "only an array has one")),
             (None, _) => {}
         }

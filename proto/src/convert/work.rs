@@ -3,7 +3,7 @@
 use berth_ledger::LogPaths;
 use prost::Message;
 
-use super::InvalidMessage;
+use super::{InvalidMessage, InvalidWork};
 use crate::{MAX_WORK_BYTES, v1};
 
 impl From<&LogPaths> for v1::LogFiles {
@@ -38,39 +38,47 @@ impl v1::LogFiles {
 }
 
 impl v1::Work {
-    /// Its own arguments, then each further command.
+    /// Each command with its arguments: first `arguments`, then each of `further_commands`.
     pub fn commands(&self) -> impl Iterator<Item = &[String]> {
         [&self.arguments[..]].into_iter().chain(self.further_commands.iter().map(|command| &command.arguments[..]))
     }
 
     /// Refuses what no node could start.
     pub fn validate(&self) -> Result<(), InvalidMessage> {
-        let size = self.encoded_len();
         check_path("the working directory", &self.directory)?;
-        self.task_files.as_ref().map(v1::LogFiles::validate).transpose()?;
-        let bad_variable =
-            |(name, value): &(&String, &String)| name.is_empty() || name.contains(['=', '\0']) || value.contains('\0');
-        let cause = if size > MAX_WORK_BYTES {
-            format!("the script, arguments and environment take {size} bytes; the limit is {MAX_WORK_BYTES}")
-        } else if self
-            .commands()
-            .skip(usize::from(!self.script.is_empty()))
-            .any(|words| words.first().is_none_or(String::is_empty))
-        {
-            "there is no command to run".to_owned()
-        } else if !self.script.is_empty() && !self.script.starts_with(b"#!") {
-            "a script must start with a line such as #!/bin/bash".to_owned()
-        } else if self.commands().flatten().any(|argument| argument.contains('\0')) {
-            "an argument has a NUL byte".to_owned()
-        } else if let Some((name, _)) = self.environment.iter().find(bad_variable) {
-            format!("the variable {name:?} has an empty name, a NUL byte, or '=' in its name")
-        } else if let Some(umask @ 0o1000..) = self.umask {
-            format!("the umask is {umask:04o}; give 0 to 0777")
-        } else if !self.directory.starts_with('/') {
-            format!("the working directory, {:?}, is not an absolute path", self.directory)
-        } else {
-            return Ok(());
-        };
-        Err(InvalidMessage(cause))
+        if let Some(files) = &self.task_files {
+            files.validate()?;
+        }
+        Ok(self.check_runnable()?)
+    }
+
+    fn check_runnable(&self) -> Result<(), InvalidWork> {
+        let size = self.encoded_len();
+        if size > MAX_WORK_BYTES {
+            return Err(InvalidWork::TooLarge { size });
+        }
+        // With a script, the first list holds the script's arguments, and may be empty.
+        let has_script = !self.script.is_empty();
+        if self.commands().skip(has_script.into()).any(|words| words.first().is_none_or(String::is_empty)) {
+            return Err(InvalidWork::NoCommand);
+        }
+        if has_script && !self.script.starts_with(b"#!") {
+            return Err(InvalidWork::NoInterpreter);
+        }
+        if self.commands().flatten().any(|argument| argument.contains('\0')) {
+            return Err(InvalidWork::NulInArgument);
+        }
+        for (name, value) in &self.environment {
+            if name.is_empty() || name.contains(['=', '\0']) || value.contains('\0') {
+                return Err(InvalidWork::Variable { name: name.clone() });
+            }
+        }
+        if let Some(umask @ 0o1000..) = self.umask {
+            return Err(InvalidWork::Umask { umask });
+        }
+        if !self.directory.starts_with('/') {
+            return Err(InvalidWork::RelativeDirectory { path: self.directory.clone() });
+        }
+        Ok(())
     }
 }
