@@ -60,13 +60,6 @@ impl FromStr for Role {
     }
 }
 
-// BRIDGE
-impl From<InvalidRole> for String {
-    fn from(error: InvalidRole) -> Self {
-        error.to_string()
-    }
-}
-
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Identity {
     pub role: Role,

@@ -8,6 +8,8 @@ pub enum Fault {
     /// The planner treats every GPU as free.
     BadPlan,
     /// The calendar records each hold without its GPUs, so `apply` finds no overlap when a GPU is booked twice.
+    HoldsWithoutGpus,
+    // BRIDGE
     NoOverlapCheck,
     /// The log reports an append as done before it has been synced.
     ReplyBeforeSync,
@@ -46,7 +48,7 @@ mod switchboard {
 
     use super::Fault;
 
-    /// For a whole process: `BERTH_PLANTED=BadPlan,NoOverlapCheck`.
+    /// For a whole process: `BERTH_PLANTED=BadPlan,HoldsWithoutGpus`.
     static IN_PROCESS: LazyLock<Option<String>> = LazyLock::new(|| std::env::var("BERTH_PLANTED").ok());
 
     thread_local! {

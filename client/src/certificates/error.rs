@@ -46,10 +46,3 @@ pub enum CertificateError {
     #[error(transparent)]
     Tls(#[from] tokio_rustls::rustls::Error),
 }
-
-// BRIDGE
-impl From<CertificateError> for String {
-    fn from(error: CertificateError) -> Self {
-        error.to_string()
-    }
-}

@@ -1,49 +1,52 @@
 //! Why a message cannot be decoded or accepted.
 
+use std::fmt::Display;
+
+use berth_ledger::{InvalidRequest, NameLengthError, NodeName};
+
 use crate::MAX_WORK_BYTES;
 use crate::refusal::Reason;
 
-/// A message that has no valid meaning.
+/// A message that has no valid meaning. A caller is refused with the reason `MALFORMED`.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{0}")]
-pub struct InvalidMessage(pub String);
-
-impl InvalidMessage {
-    pub fn field(field: &str, cause: impl std::fmt::Display) -> Self {
-        Self(format!("{field}: {cause}"))
-    }
+pub enum InvalidMessage {
+    #[error("{field}: {cause}")]
+    Field { field: String, cause: String },
+    #[error("this agent's certificate is for node {certified}, so it cannot describe {described}")]
+    WrongNode { certified: NodeName, described: NodeName },
+    #[error(transparent)]
+    Request(#[from] InvalidRequest),
+    #[error(transparent)]
+    Work(#[from] InvalidWork),
+    #[error(transparent)]
+    LongName(#[from] NameLengthError),
 }
 
-// BRIDGE: these three will be variants.
 impl InvalidMessage {
+    pub fn field(field: &str, cause: impl Display) -> Self {
+        Self::Field { field: field.to_owned(), cause: cause.to_string() }
+    }
+
     /// An agent described a node other than the one that its certificate names.
-    pub fn wrong_node(certified: &berth_ledger::NodeName, described: &berth_ledger::NodeName) -> Self {
-        Self(format!("this agent's certificate is for node {certified}, so it cannot describe {described}"))
-    }
-}
-
-impl From<berth_ledger::InvalidRequest> for InvalidMessage {
-    fn from(cause: berth_ledger::InvalidRequest) -> Self {
-        Self(cause.to_string())
-    }
-}
-
-impl From<berth_ledger::NameLengthError> for InvalidMessage {
-    fn from(cause: berth_ledger::NameLengthError) -> Self {
-        Self(cause.to_string())
-    }
-}
-
-// BRIDGE
-impl From<InvalidMessage> for berth_ledger::InvalidRequest {
-    fn from(cause: InvalidMessage) -> Self {
-        Self::Contradiction(cause.0)
+    pub fn wrong_node(certified: &NodeName, described: &NodeName) -> Self {
+        Self::WrongNode { certified: certified.clone(), described: described.clone() }
     }
 }
 
 impl From<InvalidMessage> for tonic::Status {
     fn from(error: InvalidMessage) -> Self {
         Reason::Malformed.status(error)
+    }
+}
+
+/// An update is decoded against the request that it changes, so its errors come back as the scheduler's.
+impl From<InvalidMessage> for InvalidRequest {
+    fn from(error: InvalidMessage) -> Self {
+        match error {
+            InvalidMessage::Field { field, cause } => Self::Field { field, cause },
+            InvalidMessage::Request(cause) => cause,
+            other => Self::Field { field: "changes".to_owned(), cause: other.to_string() },
+        }
     }
 }
 
@@ -64,11 +67,4 @@ pub enum InvalidWork {
     Umask { umask: u32 },
     #[error("the working directory, {path:?}, is not an absolute path")]
     RelativeDirectory { path: String },
-}
-
-// BRIDGE
-impl From<InvalidWork> for InvalidMessage {
-    fn from(cause: InvalidWork) -> Self {
-        Self(cause.to_string())
-    }
 }

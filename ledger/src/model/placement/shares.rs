@@ -35,11 +35,6 @@ impl Share {
         check_lengths("gpus.uuid", self.gpus.iter().map(|gpu| &gpu.uuid))?;
         check_lengths("gpus.type", self.gpus.iter().map(|gpu| &gpu.kind))
     }
-
-    // BRIDGE
-    pub fn validate(&self) -> Result<(), String> {
-        self.check_names().map_err(|cause| cause.to_string())
-    }
 }
 
 /// A hardware thread, by a number that a reboot cannot change: 16 times its core's index, plus its position in that

@@ -144,13 +144,8 @@ impl JobOptions {
     /// The longest that another job waits for a preemptible job's warning, however early that job asks to be warned.
     pub const MAX_NOTICE: Span = Span::from_secs(600);
 
-    // BRIDGE
-    pub fn validate(&self) -> Result<(), String> {
-        self.check_limits().map_err(|cause| cause.to_string())
-    }
-
     /// Checks the options against this release's limits, and against each other. It is for admission.
-    pub fn check_limits(&self) -> Result<(), InvalidOptions> {
+    pub fn validate(&self) -> Result<(), InvalidOptions> {
         let (tasks, runs, last) = self.array.as_ref().map_or((1, 1, 0), |array| {
             (array.indices.len(), array.indices.runs().len(), array.indices.last().unwrap_or(0))
         });
@@ -200,6 +195,11 @@ impl JobOptions {
             (self.hold, "be held"),
         ]);
         conflict.map_or(Ok(()), |what| Err(InvalidOptions::NotForReservation { what }))
+    }
+
+    // BRIDGE
+    pub fn check_limits(&self) -> Result<(), InvalidOptions> {
+        self.validate()
     }
 
     pub fn throttle(&self) -> Option<u32> {

@@ -46,7 +46,7 @@ impl RequestSpec {
     /// Refuses what no cluster would take.
     pub fn validate(&self) -> Result<(), InvalidRequest> {
         self.resources.validate()?;
-        self.options.check_limits()?;
+        self.options.validate()?;
         if matches!(self.start, Start::At(_)) || matches!(self.limit, TimeLimit::Until(_)) {
             self.options.check_for_exact_start()?;
         }
