@@ -92,7 +92,7 @@ impl JobBuilder {
             Ok(()) | Err(InvalidRequest::Contradiction(_)) => {}
             Err(error) => return Err(error.into()),
         }
-        Ok(self.resolved.spec.options.check_limits().map_err(InvalidRequest::from)?)
+        Ok(self.resolved.spec.options.validate().map_err(InvalidRequest::from)?)
     }
 
     /// `now` gives relative times their start, and local times their zone.

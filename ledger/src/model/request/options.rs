@@ -197,11 +197,6 @@ impl JobOptions {
         conflict.map_or(Ok(()), |what| Err(InvalidOptions::NotForReservation { what }))
     }
 
-    // BRIDGE
-    pub fn check_limits(&self) -> Result<(), InvalidOptions> {
-        self.validate()
-    }
-
     pub fn throttle(&self) -> Option<u32> {
         self.array.as_ref()?.throttle
     }
