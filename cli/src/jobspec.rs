@@ -51,13 +51,14 @@ impl MatchFlags {
 
 /// Combines a jobspec with the flags, which override it. Prints the warnings of both.
 pub fn resolve(
-    (origin, bytes): (&str, &[u8]),
+    origin: &str,
+    bytes: &[u8],
     flags: &JobFlags,
     matching: &MatchFlags,
     now: &ZonedDateTime,
 ) -> Result<(ResolvedJob, Jobspec)> {
     let spec = jobspec::parse(bytes).malformed(origin)?;
-    spec.warnings.iter().for_each(|warning| terminal::warn(format_args!("{origin}: {warning}")));
+    terminal::warn_about(origin, &spec.warnings);
     let mut nested = spec.nested.clone();
     let required = matching.requires.iter().map(|text| query::parse_requires(text).malformed("--requires"));
     let mut constraints = required.collect::<Result<Vec<_>>>()?;
@@ -82,22 +83,23 @@ pub fn resolve(
 
 /// Like [`resolve`], for a command that only wants the jobspec's resources and does not run its tasks.
 pub fn resolve_resources(
-    file: (&str, &[u8]),
+    origin: &str,
+    bytes: &[u8],
     flags: &JobFlags,
     matching: &MatchFlags,
     now: &ZonedDateTime,
 ) -> Result<ResolvedJob> {
-    let (job, spec) = resolve(file, flags, matching, now)?;
-    spec.cannot_run_because.iter().for_each(|obstacle| terminal::warn(format_args!("{}: {obstacle}", file.0)));
+    let (job, spec) = resolve(origin, bytes, flags, matching, now)?;
+    terminal::warn_about(origin, &spec.cannot_run_because);
     Ok(job)
 }
 
 /// Builds the work for a jobspec's tasks. The job also gets the jobspec's folder and output files, unless flags name
 /// others.
 pub fn build_work(session: &Session, job: &mut ResolvedJob, spec: Jobspec) -> Result<v1::Work> {
-    let Jobspec { commands, directory, environment, stdout, stderr, cannot_run_because: obstacles, .. } = spec;
-    if !obstacles.is_empty() {
-        return Err(Failure::failed(obstacles.join("; ")));
+    let Jobspec { commands, directory, environment, stdout, stderr, cannot_run_because, .. } = spec;
+    if !cannot_run_because.is_empty() {
+        return Err(Failure::failed(cannot_run_because.join("; ")));
     }
     job.directory = job.directory.take().or(directory);
     job.stdout = job.stdout.take().or(stdout);

@@ -49,7 +49,7 @@ pub fn read_settings<T: DeserializeOwned>(path: &Path) -> Result<T> {
 /// Parses a fleet file, and prints its warnings.
 pub fn parse_fleet(text: &str, name: impl Display) -> Result<FleetFile> {
     let fleet = fleet::parse(text).malformed(&name)?;
-    fleet.warnings.iter().for_each(|warning| terminal::warn(format_args!("{name}: {warning}")));
+    terminal::warn_about(name, &fleet.warnings);
     Ok(fleet)
 }
 

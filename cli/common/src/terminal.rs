@@ -62,6 +62,13 @@ pub fn warn(message: impl Display) {
     note(format_args!("warning: {message}"));
 }
 
+/// Prints each warning after the name of the file that it is about.
+pub fn warn_about(origin: impl Display, warnings: &[impl Display]) {
+    for warning in warnings {
+        warn(format_args!("{origin}: {warning}"));
+    }
+}
+
 /// Prints a failure, and returns its exit status.
 pub fn report_failure(failure: Failure) -> ExitCode {
     if failure.kind != FailureKind::ClosedPipe {

@@ -114,8 +114,11 @@ impl Cluster {
         let user =
             user.ok_or_else(|| Failure::failed(format_args!("jobs run as a named user, and uid {uid} has no name")))?;
 
-        let folder =
-            DataFolder::open(&args.data.map_or_else(|| files::state_folder().map(|state| state.join("dev")), Ok)?)?;
+        let data = match args.data {
+            Some(data) => data,
+            None => files::state_folder()?.join("dev"),
+        };
+        let folder = DataFolder::open(&data)?;
         let layout = folder.layout(args.port, args.replicas)?;
         let fleet = match asked {
             Some((_, text)) => folder.save_fleet(&text).map(|()| asked_fleet)?,

@@ -54,7 +54,9 @@ impl<'a> Calendar<'a> {
                 }
             }
         }
-        holders.values_mut().for_each(|holders| holders.sort_by_key(|(held, _)| *held));
+        for of_gpu in holders.values_mut() {
+            of_gpu.sort_by_key(|(held, _)| *held);
+        }
         let gpus = with_hardware(nodes).flat_map(|(node, hardware)| gpus_of(node, hardware));
         let line = |gpu: Gpu<'a>| Line { holders: holders.get(&*gpu.device.uuid).cloned().unwrap_or_default(), gpu };
         Self { period, width, lines: gpus.filter(|gpu| is_wanted(gpu.hardware, gpu.device)).map(line).collect() }
@@ -150,7 +152,9 @@ impl Line<'_> {
             // Leave out an id that does not fit, since a part of it would read as another id.
             let id = format!("|{}", allocation.id);
             let head = [&*id, "|", ""].into_iter().find(|head| head.len() <= length).unwrap_or_default();
-            bar.extend([&*free.repeat(first.saturating_sub(bar.len())), head, &*fill.repeat(length - head.len())]);
+            bar += &free.repeat(first.saturating_sub(bar.len()));
+            bar += head;
+            bar += &fill.repeat(length - head.len());
         }
         let rest = free.repeat(axis.columns.saturating_sub(bar.len()));
         bar + &rest
@@ -167,10 +171,11 @@ impl Axis {
     fn new(period: Window, room: usize) -> Self {
         // One column is kept spare, so that the axis can start at a round time.
         let minutes = period.length().millis().div_ceil(60_000 * (room.max(MIN_COLUMNS) as u64 - 1));
-        let step =
-            60_000 * COLUMN_MINUTES.into_iter().find(|&step| step >= minutes).unwrap_or(minutes.next_multiple_of(1440));
-        let start =
-            period.start - Span::from_millis(period.start.millis().rem_euclid(step.min(3_600_000) as i64) as u64);
+        let round_minutes = COLUMN_MINUTES.into_iter().find(|&round| round >= minutes);
+        let step = 60_000 * round_minutes.unwrap_or(minutes.next_multiple_of(24 * 60));
+        // Start on a multiple of the step, or on the hour if the step is longer.
+        let past_round_time = period.start.millis().rem_euclid(step.min(3_600_000) as i64);
+        let start = period.start - Span::from_millis(past_round_time as u64);
         Self { start, step: Span::from_millis(step), columns: period.end.since(start).millis().div_ceil(step) as usize }
     }
 

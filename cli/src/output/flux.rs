@@ -1,6 +1,6 @@
 //! Parts of a fleet in Flux's terms: vertices, R and JGF, and the counts of `flux resource list`.
 
-use berth_cli_common::failure::{Context, Result};
+use berth_cli_common::failure::{Context, Failure, Result};
 use berth_cli_common::text::{escape, joined, or_empty};
 use berth_formats::flux::{ResourceListRow, ResourceState, SelectedVertex, Selection};
 use berth_formats::hostlist;
@@ -12,6 +12,8 @@ use serde_json::{Value, json};
 
 use super::format::table;
 use super::report::Report;
+
+const CANNOT_PRINT: &str = "cannot print the allocation";
 
 /// Flux's formats for a set of resources. Both are JSON.
 #[derive(Clone, Copy, ValueEnum)]
@@ -35,19 +37,18 @@ impl Format {
         let window = allocation.start.and_then(time).zip(allocation.end.and_then(time));
         let window = window.filter(|(start, end)| start < end).map(|(start, end)| Window { start, end });
         if allocation.nodes.is_empty() {
-            return Err("it holds nothing, since it has no window").context("cannot print the allocation");
+            return Err(Failure::failed("it holds nothing, since it has no window").at(CANNOT_PRINT));
         }
         Ok(self.of(&held_by(allocation, fleet)?, window))
     }
 }
 
 pub fn held_by<'a>(allocation: &v1::Allocation, fleet: &'a Fleet) -> Result<Selection<'a>> {
-    const DOING: &str = "cannot print the allocation";
-    let shares: Vec<Share> = decode_each(allocation.nodes.clone()).context(DOING)?;
+    let shares: Vec<Share> = decode_each(allocation.nodes.clone()).context(CANNOT_PRINT)?;
     let pools = decode_each(allocation.pools.clone());
     let groups = decode_each(allocation.groups.clone());
-    let claims = Claims { pools: pools.context(DOING)?, groups: groups.context(DOING)? };
-    Selection::from_allocation(fleet, &shares, &claims).context(DOING)
+    let claims = Claims { pools: pools.context(CANNOT_PRINT)?, groups: groups.context(CANNOT_PRINT)? };
+    Selection::from_allocation(fleet, &shares, &claims).context(CANNOT_PRINT)
 }
 
 pub fn vertex_json(path: &str, count: u64, exclusive: bool) -> Value {

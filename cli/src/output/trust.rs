@@ -84,14 +84,14 @@ impl Report for v1::TrustStatus {
                 .map(|revoked| [revoked.role, revoked.name, local(revoked.at), revoked.operator, revoked.why]);
             parts.push(table(["ROLE", "NAME", "REVOKED", "BY", "WHY"], rows));
         }
-        parts.extend(match self.behind.join(", ") {
-            _ if !self.entrusted => Some("The controllers cannot sign. `berth cert entrust` lets them.\n".to_owned()),
-            _ if !self.rotating => None,
-            none if none.is_empty() => {
-                Some("A rotation is under way, and no known holder needs the old CA.\n".to_owned())
-            }
-            some => Some(format!("A rotation is under way. The old CA is still needed by {}.\n", escape(&some))),
-        });
+        if !self.entrusted {
+            parts.push("The controllers cannot sign. `berth cert entrust` lets them.\n".to_owned());
+        } else if self.rotating && self.behind.is_empty() {
+            parts.push("A rotation is under way, and no known holder needs the old CA.\n".to_owned());
+        } else if self.rotating {
+            let behind = escape(&self.behind.join(", "));
+            parts.push(format!("A rotation is under way. The old CA is still needed by {behind}.\n"));
+        }
         parts.join("\n")
     }
 }

@@ -91,7 +91,10 @@ pub async fn of_cluster(client: &Client, mut held: Vec<ExistingAllocation>, stal
     let graph = graph(client, stale).await?;
     let nodes = nodes(client, stale).await?;
     let names = std::collections::BTreeSet::from_iter(nodes.iter().map(|node| &node.spec.name));
-    held.iter_mut().for_each(|held| held.shares.retain(|share| names.contains(&share.node)));
+    // An allocation may still name a node that has been removed.
+    for allocation in &mut held {
+        allocation.shares.retain(|share| names.contains(&share.node));
+    }
     Snapshot::new(nodes, graph, Policy::default(), held).context(ANSWER_CONTEXT)
 }
 

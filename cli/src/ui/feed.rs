@@ -82,11 +82,12 @@ impl Feed {
             self.report("nodes", listed.as_ref().err()).await;
             if let Ok(nodes) = listed {
                 let name = |node: &v1::Node| node.hardware.as_ref().map(|hardware| hardware.name.clone());
+                // Each listed node is taken out of `sent`, which leaves those that are gone.
                 let changed =
                     Vec::from_iter(nodes.iter().filter(|node| sent.remove(&name(node)).as_ref() != Some(*node)));
-                for some in changed.chunks(NODES_PER_LINE) {
-                    let some = Nodes(some.iter().copied().cloned().collect());
-                    self.send(json!({"type": "nodes", "nodes": some.json()})).await;
+                for chunk in changed.chunks(NODES_PER_LINE) {
+                    let chunk = Nodes(chunk.iter().copied().cloned().collect());
+                    self.send(json!({"type": "nodes", "nodes": chunk.json()})).await;
                 }
                 self.send(json!({"type": "nodes_listed", "gone": Vec::from_iter(sent.into_keys())})).await;
                 sent = nodes.into_iter().map(|node| (name(&node), node)).collect();
@@ -108,8 +109,8 @@ impl Feed {
         let listed = calls::list(&self.client, v1::ListRequest::default()).await?;
         self.report("allocations", None).await;
         self.send(json!({"type": "listing"})).await;
-        for some in listed.allocations.chunks(ALLOCATIONS_PER_LINE) {
-            self.send_allocations(some).await;
+        for chunk in listed.allocations.chunks(ALLOCATIONS_PER_LINE) {
+            self.send_allocations(chunk).await;
         }
         self.send(json!({"type": "listed"})).await;
         drop(listed.allocations);

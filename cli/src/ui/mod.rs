@@ -59,7 +59,7 @@ pub async fn ui(global: &GlobalFlags, args: UiArgs) -> Result<ExitCode> {
     output::print(global, &link)?;
     let has_desktop = ["DISPLAY", "WAYLAND_DISPLAY"].iter().any(|name| std::env::var_os(name).is_some());
     let opened = (has_desktop && !args.no_open).then(|| link.open());
-    let _signpost = opened.and_then(|opened| opened.inspect_err(|failure| terminal::warn(&failure.message)).ok());
+    let _redirect_file = opened.and_then(|opened| opened.inspect_err(|failure| terminal::warn(&failure.message)).ok());
     tokio::select! {
         served = axum::serve(listener, router(session, secret)) => served.context("cannot serve the page")?,
         () = interrupts.first() => {}
@@ -89,14 +89,14 @@ impl Link {
     /// Opens the page. Any user can read a process's arguments, so the browser is not given the link, but a private
     /// file that redirects to it.
     fn open(&self) -> Result<NamedTempFile> {
-        let signpost = NamedTempFile::with_suffix("-berth.html").context("cannot open the page")?;
+        let redirect_file = NamedTempFile::with_suffix("-berth.html").context("cannot open the page")?;
         let html = format!("<!doctype html><meta http-equiv=refresh content=\"0;url={}\"><title>Berth</title>", self.0);
-        std::fs::write(&signpost, html).context("cannot open the page")?;
+        std::fs::write(&redirect_file, html).context("cannot open the page")?;
         let mut opener = tokio::process::Command::new("xdg-open");
         // Give it its own process group, so that Ctrl-C here does not close the browser.
-        opener.arg(signpost.path()).stdin(Stdio::null()).stdout(Stdio::null()).process_group(0);
+        opener.arg(redirect_file.path()).stdin(Stdio::null()).stdout(Stdio::null()).process_group(0);
         opener.spawn().context("cannot run xdg-open, so open the link yourself")?;
-        Ok(signpost)
+        Ok(redirect_file)
     }
 }
 

@@ -68,7 +68,7 @@ impl SlurmNode {
 
     pub fn state(&self) -> NodeState {
         let is_full = self.used().cpus >= self.usable_cpus();
-        let (rank, short, long, flags) = match self.status.state() {
+        let (sort_order, short, long, flags) = match self.status.state() {
             State::Silent | State::Dead | State::Unspecified => (0, "down*", "down*", "DOWN+NOT_RESPONDING"),
             State::Draining if is_full => (1, "drng", "draining", "ALLOCATED+DRAIN"),
             State::Draining => (1, "drng", "draining", "MIXED+DRAIN"),
@@ -77,7 +77,7 @@ impl SlurmNode {
             State::Up if is_full => (4, "alloc", "allocated", "ALLOCATED"),
             State::Up => (3, "mix", "mixed", "MIXED"),
         };
-        NodeState { sort_order: rank, short, long, flags }
+        NodeState { sort_order, short, long, flags }
     }
 
     pub fn features(&self) -> String {

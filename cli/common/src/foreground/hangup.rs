@@ -27,13 +27,13 @@ pub struct UserMonitor {
 impl UserMonitor {
     /// `writes_to_file` says that the job's output does not go to this process's standard output.
     pub fn new(global: &GlobalFlags, writes_to_file: bool) -> Result<Self> {
-        let guard = CancelGuard::spawn(global)?;
+        let cancel_guard = CancelGuard::spawn(global)?;
         let interrupts = Interrupts::catch()?;
         let hangs_up = !is_hangup_ignored();
         let interrupts = if hangs_up { interrupts.also_catch(Signal::SIGHUP)? } else { interrupts };
         Ok(Self {
             interrupts,
-            cancel_guard: guard,
+            cancel_guard,
             watches_output: hangs_up && !writes_to_file,
             has_terminal: stdout().is_terminal(),
         })

@@ -39,7 +39,7 @@ pub fn resolve_over(flags: JobFlags, script: JobFlags, now: &ZonedDateTime) -> R
 /// Parses a batch script, and prints its warnings.
 pub fn parse_script(bytes: &[u8], name: impl Display) -> Result<Script> {
     let script = script::parse(bytes).map_err(|error| Failure::usage_if(error.is_malformed(), error).at(&name))?;
-    script.warnings.iter().for_each(|warning| terminal::warn(format_args!("{name}: {warning}")));
+    terminal::warn_about(name, &script.warnings);
     Ok(script)
 }
 
@@ -85,7 +85,9 @@ pub fn build_work(session: &Session, job: &ResolvedJob, script: Vec<u8>, argumen
         Some(directory) => files::absolute(Path::new(directory))?,
         None => std::env::current_dir().context("cannot find the working directory")?,
     };
-    let directory = directory.to_str().ok_or("its name is not UTF-8").malformed("the working directory")?.to_owned();
+    let Ok(directory) = directory.into_os_string().into_string() else {
+        return Err(Failure::usage("the working directory: its name is not UTF-8"));
+    };
     let mut environment = job.export.apply(stable_variables(std::env::vars_os()));
     // Pass the client file on, so that `berth` inside the job talks to the same cluster.
     if let Some(file) = session.client_file_for_jobs.as_deref().and_then(Path::to_str) {

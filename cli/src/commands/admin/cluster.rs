@@ -155,6 +155,7 @@ pub async fn cluster(global: &GlobalFlags, command: ClusterCommand) -> Result<Ex
             let member = member.unwrap_or_default();
             let members = status_with_leader(&client, global.timeout).await?.members;
             let leader = members.iter().find(|member| member.role() == v1::member::Role::Leader);
+            // With no new leader named, say who should hand over. A retry then does not move the leadership a second time.
             let from_member = leader.filter(|_| member.is_empty()).map(|leader| leader.id);
             call!(client.cluster.transfer_leadership(v1::TransferLeadershipRequest { member, from_member }))?
         }
@@ -172,8 +173,8 @@ pub async fn cluster(global: &GlobalFlags, command: ClusterCommand) -> Result<Ex
         status
     };
     output::print(global, &status)?;
-    for (found, remedy) in status.members.iter().filter_map(member_problem) {
-        terminal::warn(format_args!("{found}; {remedy}"));
+    for (problem, remedy) in status.members.iter().filter_map(member_problem) {
+        terminal::warn(format_args!("{problem}; {remedy}"));
     }
     if is_restore && status.time_disputed {
         terminal::note(

@@ -97,7 +97,9 @@ fn expand_pattern(pattern: &Path) -> std::io::Result<Vec<PathBuf>> {
     for entry in files::beside(pattern, ".").read_dir()? {
         let name = entry?.file_name();
         let fits = name.to_str().and_then(|name| name.strip_prefix(start)).is_some_and(|rest| rest.ends_with(end));
-        found.extend(fits.then(|| files::beside(pattern, &name)));
+        if fits {
+            found.push(files::beside(pattern, &name));
+        }
     }
     found.sort();
     Ok(found)

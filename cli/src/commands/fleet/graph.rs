@@ -55,6 +55,7 @@ pub async fn graph(global: &GlobalFlags, command: GraphCommand) -> Result<ExitCo
     output::print(global, &all)
 }
 
+/// Reads a whole fleet file, or a file of pools alone, which are then placed in the racks of the cluster's nodes.
 async fn read(client: &Client, path: &Path) -> Result<Arc<Graph>> {
     let text = files::read_text(path, MAX_FLEET_MIB)?;
     match fleet::parse(&text) {
@@ -65,7 +66,7 @@ async fn read(client: &Client, path: &Path) -> Result<Arc<Graph>> {
         }
         parsed => {
             let fleet = parsed.malformed(path.display())?;
-            fleet.warnings.iter().for_each(|warning| terminal::warn(format_args!("{}: {warning}", path.display())));
+            terminal::warn_about(path.display(), &fleet.warnings);
             Ok(fleet.graph)
         }
     }

@@ -51,7 +51,7 @@ pub async fn alloc(global: &GlobalFlags, args: AllocArgs) -> Result<ExitCode> {
         Some(path) => {
             let origin = path.to_string_lossy();
             let bytes = files::read(path, MAX_SCRIPT_MIB)?;
-            jobspec::resolve_resources((&origin, &bytes), &args.flags, &args.matching, &now)?
+            jobspec::resolve_resources(&origin, &bytes, &args.flags, &args.matching, &now)?
         }
         None => {
             args.matching.check_unused()?;

@@ -71,7 +71,7 @@ pub async fn submit(global: &GlobalFlags, args: SubmitArgs) -> Result<ExitCode> 
                 "a jobspec takes no arguments; if {word} is a flag, put it first"
             )));
         }
-        let (mut job, spec) = jobspec::resolve((&origin, &bytes), &args.flags, &args.matching, &now)?;
+        let (mut job, spec) = jobspec::resolve(&origin, &bytes, &args.flags, &args.matching, &now)?;
         let session = Session::open(global)?;
         let work = jobspec::build_work(&session, &mut job, spec).map_err(|failure| failure.at(&origin))?;
         (job, session, work)

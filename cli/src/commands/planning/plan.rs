@@ -80,7 +80,7 @@ impl RequestArgs {
         let origin = path.to_string_lossy();
         let bytes = files::read(&path, MAX_SCRIPT_MIB)?;
         if looks_like_jobspec(&origin, &bytes) {
-            return jobspec::resolve_resources((&origin, &bytes), &self.flags, &self.matching, now);
+            return jobspec::resolve_resources(&origin, &bytes, &self.flags, &self.matching, now);
         }
         self.matching.check_unused()?;
         let script = request::parse_script(&bytes, &origin)?;

@@ -42,7 +42,8 @@ impl AgentSettings {
         }
         let name: NodeName = certified.parse().malformed("the certificate")?;
         let spec = files::read_fleet(fleet)?.node(&name);
-        spec.map(NodeSource::Simulated).ok_or(format!("it has no node {name}")).malformed(fleet.display())
+        let missing = || Failure::usage(format_args!("it has no node {name}")).at(fleet.display());
+        spec.map(NodeSource::Simulated).ok_or_else(missing)
     }
 }
 

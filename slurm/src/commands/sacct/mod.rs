@@ -52,7 +52,7 @@ pub async fn sacct(mut options: CommandLine) -> Result<ExitCode> {
         selection.users.push(session.identity.name.clone());
     }
     if let Some(units) = options.take_value("units") {
-        selection.units = Units::parse(&units).ok_or("give K, M, G, T or P").malformed("--units")?;
+        selection.units = Units::parse(&units).ok_or_else(|| Failure::usage("--units: give K, M, G, T or P"))?;
     }
     let window = window(&mut options, selection.jobs.is_empty())?;
     // A job that has ended was pending and running earlier, so states are matched against the time window below, and

@@ -147,7 +147,9 @@ pub fn node(node: &SlurmNode) -> Record {
         "CurrentWatts=0 AveWatts=0".into(),
         "ExtSensorsJoules=n/s ExtSensorsWatts=0 ExtSensorsTemp=n/s".into(),
     ];
-    lines.extend((!node.is_up()).then(|| format!("Reason={}", escape_value(&node.status.reason))));
+    if !node.is_up() {
+        lines.push(format!("Reason={}", escape_value(&node.status.reason)));
+    }
     lines
 }
 
