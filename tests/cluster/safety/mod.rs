@@ -5,5 +5,7 @@ mod commands;
 mod files;
 mod hardware;
 mod isolation;
+#[cfg(not(feature = "planted-faults"))]
+mod ordinary_build;
 mod preemption;
 mod reasons;
