@@ -28,8 +28,8 @@ fn book_the_same_gpus_twice(planted: &str) -> (Outcome, Report) {
 }
 
 #[test]
-fn a_bad_plan_with_no_overlap_check_is_caught_by_the_histories_and_the_audit() {
-    let (_, report) = book_the_same_gpus_twice("BadPlan,NoOverlapCheck");
+fn a_bad_plan_with_holds_that_lack_their_gpus_is_caught_by_the_histories_and_the_audit() {
+    let (_, report) = book_the_same_gpus_twice("BadPlan,HoldsWithoutGpus");
     assert!(report.history_check.has(Violation::Overlap), "{report}");
     assert!(report.audit.status == Some(1) && report.audit.stdout.contains("G1"), "{report}");
 }
