@@ -112,7 +112,7 @@ pub async fn run(settings: Settings, pulse: fn(), shutdown: impl Future<Output =
     let scraped = controller.clone();
     let serve_metrics =
         berth_daemon::metrics::serve(metrics_listen, move || metrics::scrape(scraped.clone(), leaderships.clone()));
-    // A lost quorum is no reason for a restart, so this asks only its own Raft and scheduler.
+    // A lost quorum is no reason for a restart, so the watchdog looks only at this controller's own Raft and scheduler.
     let is_sound = || async { controller.raft.is_initialized().await.is_ok() && !controller.is_stalled() };
     let result = tokio::select! {
         biased;

@@ -23,7 +23,8 @@ const WAIT_BUCKETS: [f64; 10] = [1.0, 10.0, 60.0, 300.0, 900.0, 3600.0, 14_400.0
 type Counters = Family<[(&'static str, String); 1], Counter>;
 
 pub struct Meters {
-    /// Changes are counted only meanwhile, so that a sum over the group has each once, and a replayed log adds none.
+    /// Changes are counted only while this controller leads, so that a sum over the group has each once, and a replayed
+    /// log adds none.
     pub leading: AtomicBool,
     pub sync_seconds: Histogram,
     pub write_seconds: Histogram,
@@ -49,7 +50,7 @@ fn cause_label(cause: ExceptionCause) -> [(&'static str, String); 1] {
     [("cause", word.to_owned())]
 }
 
-/// Prometheus sees no increase in a series that is born at 1.
+/// Creates each series at zero, since Prometheus sees no increase in one that first appears at 1.
 fn from_zero(labels: &[[(&'static str, String); 1]]) -> Counters {
     let counters = Counters::default();
     labels.iter().for_each(|label| drop(counters.get_or_create(label)));

@@ -25,13 +25,13 @@ use crate::storage::types::Proposal;
 pub use crate::state::notices::NoticeEvent;
 
 const CHANGES_PER_READ: usize = 256;
-/// Notices that were given in less than this before a failover are given again.
+/// How often progress is committed. After a failover, the notices of this last interval are delivered again.
 const RECORD_INTERVAL: Duration = Duration::from_millis(250);
 const RETRY_DELAY: Duration = Duration::from_secs(1);
 
 pub struct Notice {
     pub event: NoticeEvent,
-    /// As in `Allocations.Watch`. A notice that is repeated has the same.
+    /// As in `Allocations.Watch`. A notice that is delivered twice has the same revision both times.
     pub revision: u64,
     pub allocation: v1::Allocation,
 }
@@ -47,7 +47,8 @@ pub fn follow(
     deliver: Option<NoticeHandler>,
 ) -> impl Future<Output = ()> {
     let revisions = controller.replica.revisions();
-    // Where the first leader with a command begins: it owes nothing for what happened before it led.
+    // The first leader with a notification command starts here, since it owes no notice for what happened before it
+    // led.
     let mut before_leading = *revisions.borrow();
     async move {
         loop {
@@ -68,7 +69,7 @@ pub fn follow(
     }
 }
 
-/// Returns when the leadership has ended, and the call that was under way has too.
+/// Returns when the leadership has ended, and any delivery that was under way has finished.
 async fn deliver_while_leading(
     controller: &Controller,
     leadership: &Leadership,
@@ -84,7 +85,8 @@ async fn deliver_while_leading(
             None => leadership.ended().map(Ok).await,
         }
     };
-    // With no command it records none, so that one which is set up months later is not told of those months.
+    // With no notification command, no progress is stored. A command that is set up months later is then not told of
+    // those months.
     let latest = || deliver.map(|_| given.load(Ordering::Relaxed));
     tokio::select! {
         result = work => result,

@@ -15,7 +15,7 @@ pub enum Op {
     Cancel(AllocationId, u32),
     Release(AllocationId),
     Requeue(AllocationId),
-    /// Names an array.
+    /// Runs an array's failed tasks again.
     RequeueFailed(AllocationId),
     Hold(AllocationId),
     NewLimit(AllocationId, Span),
@@ -32,7 +32,7 @@ impl Op {
     }
 }
 
-/// Its number is its key, and its digest.
+/// A call's number in the world is both its key and its digest.
 pub struct Call {
     pub write: WriteContext,
     pub op: Op,

@@ -1,4 +1,4 @@
-//! After the storm everything is mended, and the cluster must finish its work and then take more on every GPU.
+//! Once the faults are over, everything is repaired. The cluster must then finish its work, and take more on every GPU.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -51,8 +51,8 @@ impl World {
         }
     }
 
-    /// Undoes what only a person can: drains, holds, a tighter policy, a dispute about the time, and requests that are
-    /// past a cap because it came later, or because their nodes have since gained GPUs.
+    /// Undoes what only a person can: drains, holds, a tighter policy and a dispute about the time. It also cancels
+    /// requests that are past a cap, because the cap came later or their nodes have since gained GPUs.
     fn act_as_operator(&mut self) {
         if let Some(usual) = self.relaxed_policy() {
             self.call(Op::SetPolicy(usual));

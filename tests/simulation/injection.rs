@@ -13,7 +13,7 @@ impl World {
         matches!(self.stage, Stage::Faulting { .. }) && self.enabled.contains(&fault)
     }
 
-    /// For the faults that lie in wait for a message or an entry.
+    /// For faults that strike a single message or entry. Returns whether this one is struck.
     pub fn maybe_inject(&mut self, fault: Fault, one_in: u32) -> bool {
         let fires = self.one_in(one_in) && self.is_enabled(fault);
         if fires {
@@ -28,7 +28,8 @@ impl World {
         self.checker.all_is_well = false;
     }
 
-    /// Mostly brief, sometimes past the timers for silence and launches, and in a long storm past the grace too.
+    /// Most faults are brief. Some outlast the timeouts for silence and launches, and in a long run the longest grace
+    /// too.
     fn random_duration(&mut self) -> Millis {
         match self.rng.u8(..10) {
             0..5 => self.rng.u64(50..3000),
@@ -101,7 +102,7 @@ impl World {
         true
     }
 
-    /// Up to three hours, which is past the longest outage believed and short of a key's lifetime.
+    /// Up to three hours, which is more than `max_outage` and less than a key's lifetime.
     fn clock_step(&mut self) -> i64 {
         let most = [20_000, 200_000, 10_800_000][self.rng.usize(..3)];
         self.rng.i64(-most..=most)
@@ -126,7 +127,7 @@ impl World {
             Fault::DriverFailed => trouble(GpuTrouble::NoDriver),
             Fault::GpuSquatted => trouble(GpuTrouble::Squatted),
             Fault::NodePartitioned => self.partition(node, end),
-            // With a second, it would be a mass silence.
+            // With a second node cut off, it would be a mass silence.
             Fault::NodeLostUnderWork if self.nodes.iter().all(|node| node.partitioned_until <= self.now) => {
                 let jobs = self
                     .checker
@@ -167,7 +168,7 @@ impl World {
         true
     }
 
-    /// With its node.
+    /// A random GPU of a running reservation, as its node and its index.
     fn reserved_gpu(&mut self) -> Option<(usize, usize)> {
         let live = self.checker.ledger().allocations_from(AllocationId(0));
         let running = live.filter(|live| live.submission.kind == Kind::Reservation && live.run().is_some());
@@ -211,7 +212,7 @@ impl World {
             Repair::Disk(node) => self.nodes[node].host.disk_full = false,
             Repair::Gpu(node) => self.nodes[node].host.gpu_trouble = None,
             Repair::MinorityClock(replica) => self.group.replicas[replica].step = 0,
-            // Setting them back is a step too, and none may come once the storm is over.
+            // Setting them back is a step too, and none may come once the faults are over.
             Repair::AllClocks if matches!(self.stage, Stage::Faulting { .. }) => self.group.common_step = 0,
             Repair::Restore if self.is_enabled(Fault::Restored) => self.restore(),
             Repair::AllClocks | Repair::Restore => {}

@@ -1,4 +1,4 @@
-//! Each check can fail, and each guard is enough by itself.
+//! Faults that are planted in the product. Each check catches its own, and each guard is enough without the others.
 
 use berth_ledger::planted::Fault::{
     self, AdmittedOnce, BadPlan, FalseRelease, KeysLeftOut, NoOverlapCheck, NoRenewal, NoReprieve, OpenGate,
@@ -59,7 +59,7 @@ fn a_bad_plan_alone_is_refused_parked_and_reported() {
     assert!(swept.failures.iter().any(|(_, run)| run.has(Violation::Refused)));
     assert!(swept.stats.seen(Seen::JobTasksLaunched) > 0);
     for (seed, run) in &swept.failures {
-        // What is parked keeps neither its promise nor its turn.
+        // A request that is set aside keeps neither its promise nor its turn.
         let harm =
             run.violations.iter().find(|(kind, _)| !matches!(kind, Violation::Refused | Violation::BrokenPromise));
         assert_eq!(harm, None, "seed {seed}");
@@ -70,7 +70,7 @@ fn a_bad_plan_alone_is_refused_parked_and_reported() {
 fn a_false_release_alone_is_stopped_at_the_gate() {
     let first = first_seed(planted(&[FalseRelease, OpenGate]), |run| run.has(Violation::SharedGpu));
     for (seed, run) in sweep(first..first + 40, planted(&[FalseRelease])).failures {
-        // The lie still loses exit statuses, and makes the next holder wait or fail.
+        // A false release still loses exit statuses, and makes the next holder wait or fail.
         let harm =
             run.violations.iter().find(|(kind, _)| !matches!(kind, Violation::Disturbed | Violation::BrokenPromise));
         assert_eq!(harm, None, "seed {seed}");

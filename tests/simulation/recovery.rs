@@ -47,7 +47,7 @@ fn back_up(ledger: &Ledger) -> Ledger {
     backup
 }
 
-/// Of the one attempt that the lost ledger has ordered on the node.
+/// The node's report of the one attempt that the lost ledger has ordered there.
 fn report(lost: &Scheduler, node: &NodeSpec) -> Vec<AttemptReport> {
     let assignments = Assignments::for_node(lost.ledger(), &MemoryTables::new(), &node.name, &v1::Report::default());
     let order = assignments.unwrap().orders(lost.ledger().header().epoch, 1, lost.now()).assignments.remove(0);
@@ -56,7 +56,7 @@ fn report(lost: &Scheduler, node: &NodeSpec) -> Vec<AttemptReport> {
     parse_attempts(&v1::Report { attempts, ..Default::default() }).unwrap()
 }
 
-/// Each node then stores only its own share.
+/// The job is so wide that each node stores only its own share.
 #[test]
 fn a_forgotten_wide_job_is_put_together_from_all_of_its_nodes() {
     let (mut lost, specs) = cluster(200);

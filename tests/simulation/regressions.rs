@@ -223,7 +223,7 @@ fn a_job_cancelled_while_its_launch_fails_is_not_tried_again() {
 #[test]
 fn an_agent_that_forgot_its_report_gets_no_orders_from_before_the_decision_on_it() {
     scenario(|world| {
-        // It can store neither the launch nor its failure.
+        // The node can store neither the launch nor its failure.
         world.nodes[0].host.disk_full = true;
         world.checker.damage(0, world.now + 5000);
         let (job, leader) = (world.start(Kind::StreamedJob, 1, 30_000, 100), world.group.leading.unwrap());

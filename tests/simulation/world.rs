@@ -1,4 +1,5 @@
-//! One run: a queue of events in simulated time, and the seeded rng that decide all that is not the product's choice.
+//! One run: a queue of events in simulated time, and the seeded generator that decides all that is not the product's
+//! choice.
 
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
@@ -115,7 +116,7 @@ pub struct World {
     pub nodes: Vec<Node>,
     pub sessions: Vec<Session>,
     pub calls: Vec<Call>,
-    /// Until it is restored.
+    /// A backup that has been taken and not yet restored.
     pub backup: Option<Backup>,
     pub checker: Checker,
     pub stats: Stats,
@@ -156,7 +157,7 @@ impl World {
             steps: 0,
             stage: Stage::Faulting { until: if rng.u8(..128) == 0 { 750_000 } else { rng.u64(30_000..75_000) } },
             enabled: match rng.u8(..20) {
-                // These need a long calm to show much, and with no other fault the judge excuses nothing.
+                // These two show little unless all else is calm, and with no other fault the checker excuses nothing.
                 0 => vec![Fault::NodeLostUnderWork],
                 1 => vec![Fault::Restored],
                 _ => Fault::ALL.iter().copied().filter(|_| rng.u8(..100) < share).collect(),

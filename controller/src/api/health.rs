@@ -1,4 +1,4 @@
-//! A controller is healthy if it can serve a linearizable read and, when it leads, its scheduler is coming round.
+//! A controller is healthy if it can serve a linearizable read and, when it leads, its scheduler is taking turns.
 
 use std::convert::Infallible;
 use std::time::{Duration, Instant};
@@ -8,7 +8,7 @@ use tonic_health::server::HealthReporter;
 
 use crate::group::Controller;
 
-/// Longer than an election, so that watchers are not sent away for one.
+/// This is longer than an election, so that an election does not end every watch.
 const OUT_OF_TOUCH_AFTER: Duration = Duration::from_secs(3);
 const SERVICES: [&str; 4] = ["", "berth.v1.Allocations", "berth.v1.Fleet", "berth.v1.Cluster"];
 

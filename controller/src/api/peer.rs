@@ -20,7 +20,7 @@ fn stopped(error: impl ToString) -> Status {
 }
 
 impl Service {
-    /// For a call that asks the leader for a service. Raft's own have a header.
+    /// Checks a call that asks a member for a service. Raft's own calls have a header, and go through `accept_header`.
     fn accept<T>(&self, request: Request<T>, target: impl FnOnce(&T) -> u64) -> Result<T, Status> {
         require_controller(&request)?;
         let (id, target) = (self.controller.id, target(request.get_ref()));
@@ -30,7 +30,7 @@ impl Service {
         Ok(request.into_inner())
     }
 
-    /// Returns the sender too.
+    /// Checks one of Raft's calls. Returns its sender's id, and the message.
     fn accept_header<T>(
         &self,
         request: Request<T>,
@@ -42,7 +42,7 @@ impl Service {
         Ok((header.sender, request.into_inner()))
     }
 
-    /// Make it after the work is done, so that it covers the sync that the answer vouches for.
+    /// The header of an answer. Make it after the work is done, so that it covers the sync that the answer vouches for.
     fn header(&self, target: u64) -> Option<Header> {
         Some(self.controller.integrity.header(target))
     }
@@ -83,7 +83,7 @@ impl Peer for Service {
         };
         let raft = &self.controller.raft;
         let reply = if pre_vote { raft.pre_vote(request).await } else { raft.vote(request).await }.map_err(stopped)?;
-        // Asked only now, since a pre-vote waits in Raft's queue behind the sync of a vote.
+        // The pause is checked only now, since a pre-vote waits in Raft's queue behind the sync of a vote.
         let granted = reply.vote_granted && !(pre_vote && self.controller.election_pause.awaits_outcome(&reply.vote));
         let (vote, last) = (Some(reply.vote.into()), reply.last_log_id.map(Into::into));
         Ok(Response::new(peer::VoteResponse { vote, granted, last, header: self.header(sender) }))
@@ -137,7 +137,7 @@ impl Peer for Service {
     async fn identify(&self, request: Request<Header>) -> RpcResult<peer::Identity> {
         require_controller(&request)?;
         let (header, integrity) = (request.into_inner(), &self.controller.integrity);
-        // The answer is how a member that is refused learns why.
+        // Even a member that is refused gets an answer, since that is how it learns why.
         let _ = integrity.accept(&header, MessageKind::Call);
         integrity.reachability.note_call(header.sender);
         Ok(Response::new(self.controller.identity(header.sender)))

@@ -21,7 +21,7 @@ use crate::schema::peer::peer_server::PeerServer;
 use crate::schema::peer::upgrade_server::UpgradeServer;
 use crate::settings::Limits;
 
-/// Small, since `Join` is open to anyone.
+/// This is small because `Join` is open to anyone.
 const MAX_TRUST_REQUEST_BYTES: usize = 256 << 10;
 
 /// Returns only if it fails.

@@ -1,4 +1,4 @@
-//! What the services and background tasks of one controller share.
+//! One controller's parts, which its services and background tasks share, and what they say of the group.
 
 use std::io;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -122,7 +122,7 @@ impl Controller {
             || self.membership().voter_ids().eq([self.id])
     }
 
-    /// Whether a majority of the voters hear from it, and cannot dial it. Neither can clients, then.
+    /// Whether a majority of the voters hear from this controller but cannot dial it. Clients then cannot either.
     pub fn is_undialable(&self) -> bool {
         let membership = self.membership();
         self.integrity.reachability.count_unable_to_dial_us(membership.voter_ids()) * 2 > membership.voter_ids().count()

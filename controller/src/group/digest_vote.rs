@@ -15,7 +15,7 @@ use crate::raft::integrity::Fitness;
 use crate::schema::peer::{Checksum, Header};
 use crate::storage::Withdrawal;
 
-/// For a member to apply the log as far as this one has, and to answer.
+/// How long a member has to apply the log as far as this one has, and to answer.
 const COMPARE_TIMEOUT: Duration = Duration::from_secs(1);
 const RETRY_INTERVAL: Duration = Duration::from_millis(250);
 
@@ -59,7 +59,7 @@ impl Controller {
         DigestVote::NoMajority
     }
 
-    /// A new leader plans on its own copy, so it first makes sure of that.
+    /// Checks that a majority has this replica's digest. A new leader plans on its own copy, so it does this first.
     pub async fn confirm_digest(&self) -> Result<(), Status> {
         match self.compare().await {
             DigestVote::Agrees => self.integrity.await_fit().await,

@@ -9,7 +9,7 @@ use tonic::Status;
 
 use super::controller::Controller;
 
-/// Further behind, a successor could not catch up within the election that it is asked to win.
+/// A successor that is further behind could not catch up within the election that it is asked to win.
 const MAX_ENTRIES_BEHIND: u64 = 256;
 
 impl Controller {

@@ -1,7 +1,8 @@
 //! Shortens a failover when the leader's process has died, which its host shows by refusing connections.
 //!
-//! An election may begin once the leader's lease is over. Raft then waits a further random time, in case the leader is
-//! only slow and to keep the candidates apart. Here it is not slow, and they stand in order of id.
+//! A follower may start an election once the leader's lease has expired. Raft then waits a further random time, in case
+//! the leader is only slow and to keep the candidates apart. If a probe of the leader's port is refused, it is not
+//! merely slow, so the followers skip that wait and start elections in order of id.
 
 use std::io::ErrorKind::ConnectionRefused;
 use std::sync::Arc;
@@ -12,7 +13,7 @@ use tokio::time::{sleep, timeout};
 
 use super::controller::Controller;
 
-/// The other followers heard the last heartbeat a little earlier or later.
+/// An allowance for the other followers, which heard the last heartbeat a little earlier or later.
 const HEARTBEAT_SKEW: Duration = Duration::from_millis(10);
 
 pub async fn keep_probing_leader(controller: Arc<Controller>) {

@@ -14,7 +14,7 @@ use crate::storage::types::Proposal;
 
 const COMMIT_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// The registry as it is, which nobody else here edits while this lives.
+/// Holds the current registry, and keeps all other editors on this controller out for as long as it lives.
 pub struct RegistryEditor<'a> {
     pub registry: Registry,
     controller: &'a Controller,
@@ -22,7 +22,8 @@ pub struct RegistryEditor<'a> {
 }
 
 impl RegistryEditor<'_> {
-    /// Returns the log index. An edit that another leader's has overtaken is declined, and the caller tries again.
+    /// Returns the log index. If another leader has edited the registry meanwhile, the edit is declined and the caller
+    /// tries again.
     pub async fn commit(&mut self, edit: store::Edit) -> Result<u64, Status> {
         let edit = Some(store::Edit { follows: self.registry.general.edits, ..edit });
         let proposal = Proposal(store::Proposal { edit, ..Default::default() }.encode_to_vec().into());

@@ -1,6 +1,7 @@
-//! An upgrade: a controller whose folder an older release wrote waits for a majority, whose leader raises the version.
+//! The start of an upgrade. A controller whose folder an older release wrote waits until a majority has its release,
+//! and their leader then raises the cluster's version.
 //!
-//! Members of unlike releases exchange no entries, so to Raft the wait is a partition. The folder stays untouched
+//! Members of different releases exchange no entries, so to Raft the wait is a partition. The folder stays untouched
 //! meanwhile, and the older release can take it back.
 
 use std::collections::BTreeMap;

@@ -12,9 +12,9 @@ use crate::group::Controller;
 use crate::leader::runtime::Leadership;
 use crate::query::describe_node;
 
-/// `apply` waits for each read, so the fleet is read in pieces.
+/// Each read holds up `apply`, so the fleet is read in pieces.
 const NODES_PER_READ: usize = 200;
-/// A job that is loading its data has not yet wasted its GPUs.
+/// A GPU counts as idle only after this long, since a job may still be loading its data.
 const IDLE_AFTER_S: u64 = 600;
 const NODE_STATES: [node::State; 5] =
     [node::State::Up, node::State::Draining, node::State::Drained, node::State::Silent, node::State::Dead];

@@ -14,7 +14,7 @@ use super::lookup::check_not_awaited;
 use super::paging::PAGE_BYTES;
 use crate::state::{State, Tables};
 
-/// One page looks at no more allocations than this, since `apply` waits for it.
+/// One page looks at no more allocations than this, since it holds up `apply`.
 const MAX_SCANNED_PER_PAGE: usize = 10_000;
 
 pub struct PageRequest {

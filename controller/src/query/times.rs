@@ -7,7 +7,7 @@ use berth_proto::v1::{self, request};
 
 use crate::clocks::LeaderClock;
 
-/// A time that is this little in the past was "now" when it was written.
+/// A time up to this far in the past is taken to have meant "now" when the caller wrote it.
 const SLOW_REQUEST: Span = Span::from_secs(60);
 
 /// A malformed time is left as it is, for the check of its own field to refuse.
@@ -42,12 +42,13 @@ pub fn to_ledger(times: Vec<&mut Timestamp>, clock: LeaderClock, utc: Time) {
 pub fn filter_to_ledger(header: &LedgerHeader, v1::Filter { from, to, live_since, .. }: &mut v1::Filter) {
     let offset = header.clock_offset;
     convert(to, |given| offset.to_ledger(given));
-    // What ended before the acceptance is shown as it was recorded.
+    // Times from before an operator accepted the clocks' time are shown as they were recorded, so they are not
+    // converted.
     let lower_bounds = from.iter_mut().chain(live_since);
     convert(lower_bounds, |given| if given < offset.since { given } else { offset.to_ledger(given) });
 }
 
-/// `wire` describes `allocation`.
+/// Converts every time in `wire`, which describes `allocation`.
 pub fn allocation_in_utc(header: &LedgerHeader, allocation: &Allocation, mut wire: v1::Allocation) -> v1::Allocation {
     let offset = header.clock_offset;
     let ended_before = matches!(allocation.phase, Phase::Ended { at, .. } if at < offset.to_ledger(offset.since));

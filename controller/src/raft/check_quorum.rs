@@ -1,6 +1,8 @@
-//! Quiets a leader that no majority answers. If it could send but not hear, its appends would block every election.
+//! Pauses the appends of a leader that no majority answers. If it could send but not hear, they would block every
+//! election.
 //!
-//! openraft can do this too, but begins the moment that the lease lapses, so one slow sync would cost an election.
+//! openraft has such a check too, but it acts the moment that the lease expires, so one slow sync would cost an
+//! election.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -19,7 +21,8 @@ impl CheckQuorum {
         self.0.load(Ordering::Relaxed)
     }
 
-    /// An unanswered leader calls for `patience`, is quiet for as long, and so on: the others may only be down.
+    /// A leader that gets no answers sends for `timeout`, pauses for as long, and so on. It keeps trying because the
+    /// others may only be down.
     pub async fn keep_checking(self, raft: Raft, patience: Duration) {
         let mut elected = None;
         loop {

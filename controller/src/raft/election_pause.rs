@@ -13,9 +13,9 @@ use super::handle::Raft;
 use crate::storage::VoteSync;
 use crate::storage::types::Vote;
 
-/// One for the other side's sync, which may have to wait for one that is under way, and one to spare.
+/// One for the other side's sync, one for a sync that it may have to wait for, and one to spare.
 const PAUSE_IN_SYNCS: u32 = 3;
-/// A longer one was a stall, which says nothing of the next sync.
+/// A longer sync was a stall, which says nothing about the next one.
 const MAX_SYNC_TIME: Duration = Duration::from_secs(5);
 
 #[derive(Clone)]

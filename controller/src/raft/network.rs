@@ -1,4 +1,4 @@
-//! openraft's outgoing calls, over gRPC. `service::peer` answers them.
+//! openraft's outgoing calls, over gRPC. `api::peer` answers them.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -22,7 +22,7 @@ use crate::schema::peer::peer_client::PeerClient;
 use crate::storage::types::{Snapshot, SnapshotBytes, Types, Vote};
 use crate::storage::{codec, image};
 
-/// openraft puts no timer on replication. This one is far above its heartbeat's, since an append may be large.
+/// openraft sets no timeout on replication. This one is far above the heartbeat's, since an append may be large.
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Clone)]
@@ -54,7 +54,7 @@ pub struct PeerLink {
     network: Network,
     target: u64,
     address: String,
-    /// For appends and snapshots. Votes always go by the control lane, which is kept open.
+    /// The lane for appends and snapshots. Votes always go by the control lane, which is kept open.
     lane: Lane,
 }
 
@@ -155,7 +155,7 @@ impl RaftNetworkV2<Types> for PeerLink {
         let mut peer = self.client(self.lane)?;
         tokio::select! {
             biased;
-            // The target takes on this replica's digest, which would then count twice.
+            // The target would take on this replica's digest, which would then count twice in a comparison.
             () = self.network.integrity.await_doubt() => Err(Unreachable::from_string("this leader's ledger is in doubt").into()),
             reply = peer.install_snapshot(futures::stream::iter([first]).chain(rest)) => {
                 let reply = reply.map_err(unreachable)?.into_inner();

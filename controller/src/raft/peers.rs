@@ -16,7 +16,7 @@ use crate::schema::peer::peer_client::PeerClient;
 use crate::schema::peer::{Header, Identity};
 use crate::storage::types::Membership;
 
-/// Each has its own connection, so that bulk never delays a heartbeat or a vote.
+/// Each lane has its own connection, so that bulk traffic never delays a heartbeat or a vote.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Lane {
     Control,
@@ -37,7 +37,8 @@ pub struct Peers {
     channels: Mutex<HashMap<(Address, Lane), ControllerConnection>>,
     /// By id: a member's address in the membership, and where an operator has said that it is now.
     redirects: Mutex<HashMap<u64, (String, String)>>,
-    /// Raft's. A connection is driven by the threads that made it, and a person's call may be the first to need one.
+    /// Raft's runtime. A connection is driven by the runtime that made it, and a user's call may be the first to need
+    /// one.
     runtime: Handle,
 }
 
@@ -61,7 +62,7 @@ impl Peers {
         redirects.get(&member).filter(|(from, _)| from == listed).map_or(listed, |(_, to)| to).to_owned()
     }
 
-    /// Call it when the member is not at `address`. It may have moved back, with nothing in the membership to show it.
+    /// Call this when the member is not at `address`. It may have moved back, which the membership would not show.
     pub fn forget_redirect(&self, member: u64, address: &str) {
         self.redirects.lock().expect("no panic under this lock").retain(|&id, (_, to)| id != member || to != address);
     }

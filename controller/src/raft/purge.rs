@@ -7,7 +7,7 @@ use openraft::async_runtime::WatchReceiver;
 
 use super::handle::Raft;
 
-/// A follower unheard for longer gets a snapshot when it returns.
+/// A follower that has not answered for longer gets a snapshot when it returns.
 const FOLLOWER_TIMEOUT: Duration = Duration::from_secs(3);
 /// However slow a follower is, the log is kept for at most this many snapshots' worth of entries.
 const MAX_SNAPSHOTS_BEHIND: u64 = 100;

@@ -10,7 +10,7 @@ use super::error::{InvalidSetting, check_range};
 #[serde(default, deny_unknown_fields)]
 pub struct Limits {
     pub request_mib: u32,
-    /// A batch is one request. A whole second's worth may come at once.
+    /// A batch counts as one request. A whole second's worth may come at once.
     pub requests_per_s: u32,
     /// Calls that await their answer.
     pub open_calls: u32,

@@ -51,7 +51,7 @@ pub fn last_number(key: &[u8]) -> Option<u64> {
     key.last_chunk().copied().map(u64::from_be_bytes)
 }
 
-/// What the keys of all of an allocation's steps start with.
+/// The prefix of the keys of all of an allocation's steps.
 pub fn all_work(id: AllocationId) -> Vec<u8> {
     [WORK, &id.0.to_be_bytes()].concat()
 }
@@ -60,12 +60,12 @@ pub fn work(id: AllocationId, step: u32) -> Vec<u8> {
     [all_work(id), step.to_be_bytes().into()].concat()
 }
 
-/// What the keys of the sizes of all of a user's ended jobs start with.
+/// The prefix of the keys that hold the sizes of a user's ended jobs.
 pub fn all_ended_work(user: &UserName) -> Vec<u8> {
     [ENDED_WORK, user.as_str().as_bytes(), &[0]].concat()
 }
 
-/// The version tells apart two ends of one job in one instant.
+/// The version keeps the keys apart if one job ends twice in the same millisecond.
 pub fn ended_work(user: &UserName, at: Time, version: u64, id: AllocationId) -> Vec<u8> {
     [&all_ended_work(user)[..], &at.millis().max(0).to_be_bytes(), &version.to_be_bytes(), &id.0.to_be_bytes()].concat()
 }
@@ -97,7 +97,7 @@ pub fn charge(payer: &Payer) -> Vec<u8> {
     }
 }
 
-/// What the keys of all of an array's tasks start with. Each has the task's id as its value.
+/// The prefix of the keys of all of an array's tasks. Each row holds the task's id.
 pub fn all_tasks(array: AllocationId) -> Vec<u8> {
     [TASKS, &array.0.to_be_bytes()].concat()
 }

@@ -12,12 +12,13 @@ const FORMAT_1_MAX_LIMIT: Span = Span::from_days(365);
 
 pub(super) fn migrate(state: &mut State, rows: &mut Vec<RowChange>) {
     let header = state.ledger.header();
-    // Format 1 stored every default, so nothing tells those from a value that the operator set to the same.
+    // Format 1 stored every default, so a value that equals the old default is taken as never set.
     let max_limit = Some(header.policy.max_limit).filter(|&most| most != FORMAT_1_MAX_LIMIT);
     let max_limit = max_limit.unwrap_or(Policy::default().max_limit);
     let policy = Policy { set_keys: Default::default(), max_limit, ..header.policy.clone() }.with_changed_keys_set();
     rows.push((keys::POLICY.to_vec(), Some(v1::Policy::from(&policy).encode_to_vec())));
-    // Only a replica that applied the entry under this release knows when a dispute began, so it begins anew.
+    // A replica knows when a dispute began only if it applied that entry under this release. For all to agree, the
+    // dispute begins anew.
     let changes =
         vec![Change::SetPolicy(policy), Change::SetClock(ClockState::Trusted), Change::SetClock(header.clock)];
     state.ledger.apply(&Entry { time: header.time, changes }).expect("`apply` takes any policy and any clock state");
@@ -51,7 +52,7 @@ mod tests {
         assert_eq!(loaded.ledger.header().clock, ClockState::Disputed);
     }
 
-    /// If a default changes, this fails, and the migration needs the old one.
+    /// If a default changes, this test fails, and the migration must then be given the old value.
     #[test]
     fn of_a_policy_in_the_old_log_only_what_differs_from_its_default_stays_set() {
         let old = v1::Policy {

@@ -77,7 +77,7 @@ pub fn after(
     })
 }
 
-/// The revision up to which all have been given. `None` if the last leader had no command.
+/// The revision up to which all notices have been delivered. `None` if the last leader had no notification command.
 pub fn delivered_up_to(tables: &impl Tables) -> io::Result<Option<u64>> {
     Ok(store::Notified::decode(&*tables.get(keys::NOTIFIED)?.unwrap_or_default())?.revision)
 }

@@ -45,7 +45,7 @@ impl Decision {
 }
 
 impl State {
-    /// The proposal that brings the cluster to this release's version, if it is not there. Nothing else may be planned first.
+    /// The proposal that raises the cluster to this release's version, if it is lower. It must come before any other.
     pub fn upgrade_proposal(&self) -> Option<Vec<u8>> {
         let edit = store::Edit { follows: self.registry.general.edits, version: CLUSTER_VERSION, ..Default::default() };
         let proposal = store::Proposal { edit: Some(edit), ..Default::default() };

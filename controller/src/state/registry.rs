@@ -14,11 +14,11 @@ use crate::schema::store;
 
 /// The rules that this release follows. Members exchange entries only if theirs are the same.
 pub const CLUSTER_VERSION: u32 = 3;
-/// What every group has until its first leader raises it.
+/// The version of every group until its first leader raises it.
 const FIRST_VERSION: u32 = 1;
-/// From this one on, operators' actions are recorded.
+/// From this version on, operators' actions are recorded.
 const TRUST_VERSION: u32 = 2;
-/// From this one on, the rows are in format 2, and replicas keep a digest.
+/// From this version on, the rows are in format 2, and replicas keep a digest.
 pub(super) const FORMAT_2_VERSION: u32 = 3;
 
 const MAX_ACTIONS: u64 = 1_000_000;
@@ -97,7 +97,7 @@ impl Registry {
         rows.push((keys::REGISTRY.to_vec(), Some(general.encode_to_vec())));
     }
 
-    /// Up to `count` of those with a number below `before`, newest first.
+    /// Up to `count` of the operators' actions with a number below `before`, newest first.
     pub(crate) fn actions(&self, tables: &impl Tables, before: u64, count: usize) -> io::Result<Vec<v1::Action>> {
         let found = (1..before.min(self.general.actions + 1)).rev().take(count);
         let found = found.map_while(|number| tables.get(&keys::action(number)).transpose());

@@ -1,4 +1,4 @@
-//! Turns a backup's rows into the first rows of a new life of the cluster.
+//! Turns a backup's rows into the first rows of the restored cluster.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -16,7 +16,8 @@ pub struct RestoreChanges(BTreeMap<Vec<u8>, Option<Vec<u8>>>);
 
 /// Checks that a backup's tables load, and marks them as restored. `now` is the time of the restore.
 pub fn prepare_restore(tables: &impl Tables, now: Time) -> io::Result<RestoreChanges> {
-    // More than any cluster makes, so no revision from after the backup can be taken for one of the new life.
+    // No cluster makes more than this, so no revision from after the backup can be mistaken for one of the restored
+    // cluster.
     const REVISIONS_PER_MILLISECOND: u64 = 1000;
     let state = State::load(tables)?;
     let elapsed = now.since(state.ledger.header().time) + Span::from_secs(10);

@@ -1,4 +1,4 @@
-//! The rows to delete when the past is forgotten.
+//! The rows to delete when history, events and idempotency records expire.
 
 use std::io;
 use std::ops::Range;

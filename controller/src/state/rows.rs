@@ -69,7 +69,7 @@ impl State {
                     None
                 }
                 Change::Prune { keys_before, history_before } => {
-                    // First, so that nothing else in this proposal is deleted along with the old.
+                    // These deletions go first, so that they remove nothing that this proposal writes.
                     rows.splice(..0, retention::expired_history_rows(tables, *history_before)?);
                     rows.extend(retention::expired_idempotency_rows(tables, *keys_before)?);
                     effects.receipts.retain(|at, _| at >= keys_before);

@@ -1,7 +1,7 @@
-//! Bounds the scripts and environments that are kept of what has ended. Admission bounds those of live jobs.
+//! Bounds the scripts and environments that are kept for ended jobs. Admission bounds those of live jobs.
 //!
-//! Each user's ended jobs are listed in order of their end, with their sizes. Past the user's bound, the oldest lose their
-//! commands and keep their records.
+//! Each user's ended jobs are listed in order of their end, with their sizes. Past the user's bound, the oldest lose
+//! their commands and keep their records.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Debug;
@@ -13,7 +13,7 @@ use super::effects::Effects;
 use super::keys;
 use super::tables::{RowChange, Tables, invalid};
 
-/// Bounds what one proposal deletes for one user. Later ones go on.
+/// This bounds what one proposal deletes for one user. Later proposals delete the rest.
 const MAX_DROPPED_PER_PROPOSAL: usize = 10_000;
 
 /// The bytes that are listed for each user.
@@ -53,7 +53,8 @@ impl EndedWork {
                 if !key.starts_with(&prefix) || total <= most && !has_expired {
                     break;
                 }
-                // What has expired goes with the rest of its history, and what was queued again needs its command.
+                // An expired job's command is deleted with the rest of its history, and a job that was queued again
+                // still needs its own.
                 let dropped = keys::last_id(&key).filter(|&id| !has_expired && ledger.allocation(id).is_none());
                 effects.rows.extend(dropped.map(|id| (keys::work(id, 0), None)));
                 effects.rows.push((key.into(), None));

@@ -35,7 +35,8 @@ pub trait Tables {
         decoded::<store::Allocation, _>(self.scan(keys::LIVE))
     }
 
-    /// Live and ended ones as they are stored, whole or not. One that cannot be decoded gives its id and the cause.
+    /// Live and ended allocations as they are stored, without the checks for completeness. One that cannot be decoded
+    /// gives its id and the cause.
     fn records(&self) -> impl Iterator<Item = io::Result<Result<AllocationRecord, (Option<AllocationId>, io::Error)>>> {
         let record = |(key, value): Row| decode::<store::Allocation, _>(&value).map_err(|it| (keys::last_id(&key), it));
         self.scan(keys::LIVE).chain(self.scan(keys::ENDED)).map(move |row| row.map(record))
@@ -64,7 +65,7 @@ pub trait Tables {
     }
 }
 
-/// Each is an encoded allocation, and its notice.
+/// The events after `revision`. Each is an encoded allocation, and its notice.
 pub(super) fn stored_events_after<T: Tables + ?Sized>(
     tables: &T,
     revision: u64,

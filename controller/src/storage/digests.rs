@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use crate::schema::peer::Checksum;
 
-/// Far more than a follower that still counts toward a majority is behind.
+/// This is far more entries than a follower can be behind while it still counts toward a majority.
 const MAX_DIGESTS: usize = 1 << 16;
 
 #[derive(Default)]

@@ -54,7 +54,7 @@ pub struct DataFolder {
 impl DataFolder {
     pub fn open(path: &Path) -> Result<Self, OpenError> {
         let unusable = |cause| OpenError::Unusable { path: path.into(), cause };
-        // It holds the CA's key, and users' scripts and environments.
+        // The folder is private, since it holds the CA's key, and users' scripts and environments.
         private_folder::create(path, OWNER_ONLY).map_err(unusable)?;
         let stored = read_identity(path)?;
         let open = |name| File::options().read(true).write(true).create(true).truncate(false).open(path.join(name));
@@ -69,7 +69,7 @@ impl DataFolder {
             database: path.join("db"),
             identity: kept.unwrap_or_else(|| FolderIdentity {
                 format: FORMAT,
-                // Small enough to read out, and never 0.
+                // The id is short enough to read aloud, and is never 0.
                 member: 1_000_000_000 + crate::clocks::random() % 3_000_000_000,
                 withdrawn: None,
                 rebuild: None,
@@ -89,7 +89,8 @@ impl DataFolder {
         Ok(folder)
     }
 
-    /// A start that was cut short after this has left no database, or a new one with nothing synced, which is kept.
+    /// Renames the database of a withdrawn member. If an earlier start did that and was then cut short, there is no
+    /// database or a new one with nothing synced, and that is kept.
     fn set_aside(&self, member: u64) -> io::Result<()> {
         let first = self.path.join(format!("db.withdrawn-{member}"));
         let is_done = first.try_exists()? && (self.synced_mark()? == 0 || !self.database.try_exists()?);
@@ -146,7 +147,7 @@ impl DataFolder {
 }
 
 fn read_identity(folder: &Path) -> Result<Option<FolderIdentity>, OpenError> {
-    /// A newer format may have changed all else.
+    /// The format is read alone first, since a newer one may have changed every other field.
     #[derive(Deserialize)]
     struct Format {
         format: u64,

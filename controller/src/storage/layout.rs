@@ -4,7 +4,7 @@
 pub const FORMAT: u32 = 2;
 
 pub(super) const LOG: &str = "log";
-/// One holds the tables. A snapshot is unpacked into the other, and a single write then swaps them.
+/// One of these holds the tables. A snapshot is unpacked into the other, and a single write then swaps them.
 pub(super) const TABLE_SETS: [&str; 2] = ["tables-0", "tables-1"];
 
 // Keys of the default column family: this replica's own facts.

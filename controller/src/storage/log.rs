@@ -125,7 +125,8 @@ impl RaftLogStorage<Types> for LogStore {
         let mut batch = WriteBatch::default();
         batch.put(VOTE, store::Vote::from(*vote).encode_to_vec());
         self.store.write(batch)?;
-        // That the same candidate has won promises nothing new, and Raft sends no heartbeat until this returns.
+        // A vote for the same candidate, now committed, promises nothing new. Its sync is skipped, since Raft sends no
+        // heartbeat until this returns.
         if earlier.is_some_and(|earlier| earlier.leader_id == vote.leader_id) {
             return Ok(());
         }

@@ -1,4 +1,4 @@
-//! The last entries of the log, in memory: each is read again at once, for every follower and to be applied.
+//! The last entries of the log, in memory. Each is read again at once: for every follower, and to be applied.
 
 use std::collections::VecDeque;
 

@@ -17,10 +17,10 @@ use super::state_machine::StateMachine;
 use super::store::Store;
 use super::types::Membership;
 
-/// A folder that is locked and whole, and that an older release can still use.
+/// A data folder that is locked and has been checked, but not changed, so an older release can still use it.
 pub struct CheckedFolder {
     folder: DataFolder,
-    /// The latest in its log.
+    /// The latest membership in its log.
     pub membership: Membership,
 }
 

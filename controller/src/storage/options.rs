@@ -7,14 +7,14 @@ pub fn options() -> Options {
     options.create_if_missing(true);
     options.create_missing_column_families(true);
     options.set_wal_recovery_mode(DBRecoveryMode::PointInTime);
-    // Without this, the loss of a closed log file, or of its end, passes for records that were never written.
+    // Without this, losing a closed log file, or the end of one, would look like records that were never written.
     options.set_track_and_verify_wals_in_manifest(true);
     options.set_compression_type(DBCompressionType::Lz4);
     options.set_write_buffer_size(8 << 20);
     options.set_max_write_buffer_number(4);
     options.set_max_total_wal_size(64 << 20);
     options.set_max_open_files(256);
-    // RocksDB's own diagnostics and its list of files grow with every flush, until a restart or these sizes.
+    // RocksDB's own log and its manifest grow with every flush, until a restart or until they reach these sizes.
     options.set_max_log_file_size(1 << 20);
     options.set_keep_log_file_num(2);
     options.set_max_manifest_file_size(64 << 10);

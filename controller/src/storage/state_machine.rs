@@ -22,7 +22,7 @@ use super::{codec, image};
 use crate::state::registry::{Registry, belongs_in_backup};
 use crate::state::{Declined, State};
 
-/// Entries applied under one hold of the lock.
+/// This many entries are applied at most each time that the lock is taken.
 const APPLY_BATCH: usize = 64;
 const INSTALL_BATCH_BYTES: usize = 4 << 20;
 
@@ -49,7 +49,7 @@ pub struct Events {
 /// This controller's copy of the committed state.
 pub struct Replica {
     pub store: Arc<Store>,
-    /// Held for writing until the tables agree with it again.
+    /// `apply` holds this for writing until the tables agree with it again.
     committed: RwLock<Committed>,
     digests: watch::Sender<RecentDigests>,
     revisions: watch::Sender<u64>,
@@ -81,12 +81,14 @@ impl Replica {
         self.revisions.subscribe()
     }
 
-    /// After a snapshot comes an empty one, with a gap before it.
+    /// Each batch of changes as it is applied. After a snapshot comes an empty batch, with a gap in the revisions
+    /// before it.
     pub fn events(&self) -> broadcast::Receiver<Events> {
         self.events.subscribe()
     }
 
-    /// Always the latest, with no wait for `apply`. It wakes only for a change of the revocations or the signing.
+    /// The latest registry, which can be read without waiting for `apply`. It wakes only when the revocations or the
+    /// signing change.
     pub fn registry(&self) -> watch::Receiver<Registry> {
         self.registry.subscribe()
     }
@@ -187,7 +189,7 @@ impl Replica {
         store.write(batch)?;
 
         let mut committed = self.committed.write().map_err(|_| io::Error::other("applying an entry panicked"))?;
-        // There may be no room for both.
+        // Drop the old state first, since there may be no memory for both.
         committed.state = State::default();
         let state = State::load(&TablesView { snapshot: store.db.snapshot(), tables: new, set: 1 - old_set });
         if state.is_err() {

@@ -31,7 +31,8 @@ impl Store {
         Self { db, folder, identity, at_start, synced: synced.into(), meters: Default::default() }
     }
 
-    /// RocksDB aborts if a thread closes it, or compacts, while the process exits. It needs no closing to be whole.
+    /// RocksDB aborts if a thread closes it, or compacts, while the process exits. Its files are intact without a
+    /// close.
     pub fn prepare_for_exit(self: Arc<Self>) {
         self.db.cancel_all_background_work(true);
         std::mem::forget(self);
@@ -60,7 +61,7 @@ impl Store {
         Ok(self.read(PEER_MARKS)?.unwrap_or_default())
     }
 
-    /// With no sync: after a power cut this controller only remembers a little less.
+    /// These are not synced, since a power cut only makes this controller remember a little less.
     pub fn save_peer_marks(&self, marks: &SyncMarks) -> io::Result<()> {
         self.db.put(PEER_MARKS, marks.encode_to_vec()).map_err(io::Error::other)
     }

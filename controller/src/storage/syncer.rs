@@ -11,7 +11,7 @@ type Waiter = Box<dyn FnOnce(io::Result<()>) + Send>;
 pub(super) struct Syncer(mpsc::Sender<Waiter>);
 
 impl Syncer {
-    /// The thread ends with the last clone.
+    /// The thread ends when the last clone is dropped.
     pub fn spawn(store: Arc<Store>) -> Self {
         let (sender, waiters) = mpsc::channel::<Waiter>();
         std::thread::spawn(move || {

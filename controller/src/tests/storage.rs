@@ -13,7 +13,8 @@ use crate::storage::log::LogStore;
 use crate::storage::types::{LogEntry, Proposal, Types};
 use crate::storage::{CheckedFolder, OpenError, StateMachine, image};
 
-/// Never closed, as in the daemon: the last holder may be a thread that is still closing it when the tests exit.
+/// The store is never closed, as in the daemon. Its last holder may be a thread that would still be closing it when the
+/// tests exit.
 fn open(folder: &Path) -> Result<(LogStore, StateMachine), OpenError> {
     CheckedFolder::new(folder)?.open().inspect(|(_, machine)| std::mem::forget(machine.0.store.clone()))
 }

@@ -42,7 +42,7 @@ impl Checker {
         }
     }
 
-    /// By their own GPUs alone, which is the least that a user's reservations count for.
+    /// Counts reservations by their own GPUs alone, which is the least that the product counts them for.
     fn check_reserved_time(&mut self, asked: &Allocation) {
         let (user, now) = (&asked.submission.user, self.ledger.header().time);
         let own = self.ledger.allocations_from(AllocationId(0)).filter(|live| {

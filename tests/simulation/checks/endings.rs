@@ -13,9 +13,9 @@ use super::{Checker, Violation};
 use crate::stats::Seen;
 use crate::time::{MAX_STALL, Millis};
 
-/// A deadline is anchored at a heartbeat that may have stalled, and a new leader steps to clocks that may be skewed.
+/// A deadline counts from a heartbeat that may have stalled, and a new leader steps to clocks that may be skewed.
 const DEADLINE_SLACK: Millis = MAX_STALL + 3100;
-/// With the longest lead that a job asks for, and the time to tell it.
+/// The same, plus the longest warning that a job asks for and the time to deliver it.
 const WARNING_SLACK: Millis = DEADLINE_SLACK + 4000;
 const LAUNCH_TIME: Millis = 60_000;
 
@@ -29,7 +29,7 @@ pub fn key_of(allocation: &Allocation) -> Option<Key> {
 pub struct Attempt {
     pub task: Option<berth_ledger::ArrayTask>,
     pub preemptible: bool,
-    /// After a restore, a user has decided about its allocation anew.
+    /// After a restore, a user has made a new decision about its allocation.
     pub overruled: bool,
     pub abandoned: bool,
     /// Its own command was launched somewhere.
@@ -43,7 +43,8 @@ pub struct Attempt {
     pub is_reservation: bool,
     /// Its window has been cut short, even if it got it back.
     was_cut: bool,
-    /// When its start was decided, and the least time that it was ever given, which is all that a node may know of.
+    /// When its start was decided. `length` is the shortest time that it was ever given, which may be all that a node
+    /// knows of.
     pub began: Millis,
     length: Millis,
     began_in_dispute: bool,
@@ -51,9 +52,9 @@ pub struct Attempt {
     pub commands: usize,
     endings: Vec<v1::Ending>,
     pub last_step: u32,
-    /// As committed.
+    /// How the ledger says that it ended.
     pub verdict: Option<EndState>,
-    /// A user or a fault on its nodes had a hand in its end.
+    /// A user, or a fault on its nodes, played a part in its end.
     pub excused: bool,
 }
 
@@ -80,7 +81,7 @@ impl Attempt {
         self.endings.iter().filter_map(|ending| ending.exit?.decode()).max_by_key(|exit| exit.status())
     }
 
-    /// What its tasks have earned, once that is known.
+    /// How it should be recorded, going by how its tasks really ended. `None` until that is known.
     fn true_verdict(&self) -> Option<EndState> {
         match self.exit() {
             _ if self.any(Cause::BadWork) => Some(EndState::Failed),
@@ -204,11 +205,12 @@ impl Checker {
                 let is_earlier = key.1 < self.ledger.header().epoch.0;
                 let may_be_behind = is_earlier || self.ledger.header().clock != ClockState::Trusted;
                 let is_true = match (attempt.commands, attempt.true_verdict()) {
-                    // The ledger that was lost had said the same, or the launch was lost with it.
+                    // The ledger that was lost in a restore had recorded the same, or the launch was lost with that
+                    // ledger.
                     _ if is_earlier && attempt.verdict == Some(outcome.end_state) => true,
                     _ if is_earlier && outcome.end_state == EndState::NodeFail && self.unlaunched(key) > 0 => true,
                     (0, _) => match outcome.end_state {
-                        // Its node released it at its end, which is before its window's.
+                        // Its node released it at its deadline, which comes before the end of its window.
                         EndState::Completed
                             if may_be_behind && self.has_had(attempt, attempt.length, DEADLINE_SLACK) =>
                         {
@@ -259,7 +261,7 @@ impl Checker {
         if !had_cause && !self.is_damaged(attempt) {
             self.violation(Violation::Disturbed, format!("step {step} of {key:?} is cut short: {:?}", ending.cause()));
         }
-        // A task that outlives SIGKILL costs its supervisor's life, and so its own status.
+        // A task that outlives SIGKILL takes its supervisor with it, so its own status is lost.
         let attempt = self.attempt(key);
         attempt.excused |= ending.cause() == Cause::NodeFault;
         if step == 0 {
@@ -273,12 +275,12 @@ impl Checker {
         for (id, share) in released.filter_map(|attempt| attempt.id.zip(attempt.share.as_ref())) {
             let node = share.name.parse().unwrap();
             let Some(live) = view.allocation(AllocationId(id.allocation)) else { continue };
-            // After a restore, a reservation waits for all of its nodes' words.
+            // After a restore, a reservation waits until all of its nodes have reported.
             let is_open = id.epoch == view.header().epoch.0
                 && id.number == live.attempt_on(&node)
                 // A command that spans the node is stopped first.
                 && matches!(&live.phase, Phase::Running(run) if !run.has_step_on(&node))
-                // One that was lost again unused waits for the leader's next round.
+                // If the node lost its renewal too before using it, the next renewal waits for the leader's next round.
                 && live.run().is_some_and(|run| run.renewal_on(&node).is_none_or(|it| it.after_step < run.last_step))
                 && live.submission.kind == Kind::Reservation;
             if is_open && live.deadline() > Some(now + Span::from_secs(20)) {
@@ -319,8 +321,10 @@ impl Checker {
         attempt.excused || self.nodes_of(attempt).any(|node| self.was_damaged_since(node, attempt.began))
     }
 
-    /// Ledger time may gain a twentieth by slewing, and any amount once all clocks have been stepped or an operator
-    /// has accepted a later time. Work that began in a dispute may find no room to make up for the step that ends it.
+    /// Whether the attempt may have run for `length` of ledger time.
+    ///
+    /// Ledger time may gain a twentieth by slewing, and any amount once all clocks have been stepped or an operator has
+    /// accepted a later time. Work that began in a dispute may find no room to make up for the step that ends it.
     fn has_had(&self, attempt: &Attempt, length: Millis, slack: Millis) -> bool {
         self.clocks_were_stepped
             || self.time.accepted >= Some(attempt.began)

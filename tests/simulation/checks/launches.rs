@@ -16,14 +16,14 @@ const TIME_TO_RECONNECT: Millis = 4500;
 
 #[derive(Default)]
 pub struct NodeHistory {
-    /// With the GPUs of each.
+    /// The steps that are running, with the GPUs of each.
     pub live: BTreeMap<(AttemptKey, u32), Vec<String>>,
     launched: BTreeSet<(AttemptKey, u32)>,
     /// The end of the last fault that could harm its jobs.
     damaged_until: Option<Millis>,
     /// The end of the last fault that kept it from the leader.
     pub cut_off_until: Option<Millis>,
-    /// When the ledger last came to call it silent, and lost.
+    /// When the ledger last marked it silent, and when it last marked it lost.
     pub silent_since: Millis,
     pub lost_since: Millis,
 }

@@ -6,7 +6,7 @@ use super::{Checker, Violation};
 use crate::stats::Seen;
 use crate::time::Millis;
 
-/// For a node that is expected back.
+/// How long the leader waits for a node that is expected back.
 const LONG_WAIT: Millis = 600_000;
 /// Enough for a leader to hear every node that it can, and to commit what follows.
 const TIME_TO_ACT: Millis = 45_000;

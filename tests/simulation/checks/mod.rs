@@ -75,11 +75,12 @@ pub struct Checker {
     pub stats: Stats,
     /// No fault has fired and no operator has stepped in, so nothing excuses a broken promise.
     pub all_is_well: bool,
-    /// So a node may have failed to keep a result.
+    /// If so, a node may have failed to keep a result.
     pub a_disk_was_full: bool,
     pub clocks_were_stepped: bool,
     hardware: Vec<NodeSpec>,
-    /// Gives the records before and after each entry. That it took an entry counts for nothing.
+    /// The checker's own copy, which gives it the records before and after each entry. That it accepts an entry proves
+    /// nothing.
     ledger: Ledger,
     /// When the entry at hand was decided.
     decided: Millis,
@@ -130,7 +131,7 @@ impl Checker {
         }
     }
 
-    /// There is no longer one ledger to checker.
+    /// Once replicas disagree, there is no single ledger to check.
     pub fn cannot_go_on(&self) -> bool {
         self.violations.iter().any(|(kind, _)| matches!(kind, Violation::Declined | Violation::ReplicasDiffer))
     }
@@ -140,7 +141,7 @@ impl Checker {
         &self.ledger
     }
 
-    /// As a user would guess it.
+    /// Ledger time as a user would estimate it.
     pub fn ledger_time(&self) -> Time {
         self.ledger.header().time + Span::from_millis(self.now - self.decided)
     }

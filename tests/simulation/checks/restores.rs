@@ -1,4 +1,4 @@
-//! A node knows more than a backup: what it has stored wins, and no job is stopped or run again against that.
+//! A node knows more than a backup does. What it has stored wins, and no job is stopped or run again against that.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -28,7 +28,7 @@ impl Restores {
     }
 }
 
-/// The part of the judge that follows the ledger, and so goes back with it.
+/// The part of the checker that follows the ledger, and so goes back with it at a restore.
 pub struct AtBackup {
     writes: Writes,
     told: BTreeMap<AllocationId, PromisedWindow>,
@@ -74,7 +74,7 @@ impl Checker {
         }
     }
 
-    /// A release accepts a second run only if the nodes of the first have been given up.
+    /// Releasing a job's hold accepts a second run only if the nodes of the first have been given up.
     fn check_let_go(&mut self, id: AllocationId, recorded: u32) {
         let is_awaited = |share: &Share| {
             let node = self.ledger.fleet().node(share.node.as_str());

@@ -79,7 +79,7 @@ impl Checker {
         }
     }
 
-    /// Each with its array.
+    /// The tasks whose last run failed, each after its array.
     pub fn failed_tasks(&self) -> Vec<(AllocationId, AllocationId)> {
         let has_failed = |task| self.milestones.reached.get(task).is_some_and(|it| it.failure && !it.last_success);
         self.milestones.tasks.iter().filter(|(_, task)| has_failed(*task)).map(|(key, task)| (key.0, *task)).collect()

@@ -12,7 +12,7 @@ use crate::stats::Seen;
 
 #[derive(Clone, Default)]
 pub struct Writes {
-    /// By call.
+    /// The result of each call that has been committed.
     committed: BTreeMap<usize, WriteResult>,
     acknowledged: BTreeMap<usize, (WriteContext, WriteResult)>,
     /// Calls of which a try was refused for good.

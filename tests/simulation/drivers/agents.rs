@@ -130,7 +130,7 @@ impl World {
         if died {
             self.fired(Fault::AgentKilledMidWrite);
         }
-        // A restart just after a launch asks the most of what was stored.
+        // A restart just after a launch is the hardest test of what was stored.
         if died || has_launched && self.maybe_inject(Fault::AgentRestarted, 6) {
             let until = self.now + self.rng.u64(10..1500);
             self.kill_agent(number, until);

@@ -52,7 +52,7 @@ impl World {
         self.take_over(replica, stragglers);
     }
 
-    /// Of the leader's proposals in flight, some first few commit. It learns of its fall `unaware` later.
+    /// The first few of the leader's proposals in flight still commit. It learns that it is deposed `unaware` later.
     pub fn depose(&mut self, unaware: Millis) {
         let Some(number) = self.group.leading.take() else { return };
         let in_flight = std::mem::take(&mut self.group.leader(number).in_flight);

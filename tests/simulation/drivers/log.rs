@@ -111,7 +111,7 @@ impl World {
         effects
     }
 
-    /// A follower lags by a random amount. A deposed leader gets nothing, or it would know.
+    /// A follower lags by a random amount. A deposed leader gets no entries, or it would know that it is deposed.
     pub fn follow(&mut self, replica: usize) {
         if !self.group.replicas[replica].down && self.group.leader_on(replica).is_none() {
             let index = self.rng.usize(self.group.replicas[replica].applied..=self.group.log.len());
@@ -130,7 +130,7 @@ impl World {
         is_follower
     }
 
-    /// At the end, every controller has the same rows, and they load as the ledger that the judge has followed.
+    /// At the end, every controller has the same rows, and they load as the ledger that the checker has followed.
     pub fn compare_replicas(&mut self) {
         (0..self.group.replicas.len()).for_each(|replica| self.catch_up(replica, self.group.log.len()));
         self.group.replicas[0].restart(0);

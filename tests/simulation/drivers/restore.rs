@@ -19,7 +19,7 @@ impl World {
         let tables = self.group.replicas[replica].tables.clone();
         self.backup = Some(Backup { tables, checker: self.checker.at_backup() });
         self.after(0..=lasting.clamp(8000, 40_000), Event::Repair(Repair::Restore));
-        // These are the changes that a backup most needs to be told of.
+        // Change a running allocation next, since that is what a restored ledger most needs to learn from its nodes.
         if let Some(id) = self.some_live(|phase| matches!(phase, Phase::Running(_))) {
             let window = self.checker.ledger().allocation(id).and_then(|running| running.visible_window());
             let later = window.filter(|_| self.rng.bool()).map(|window| window.end + Span::from_secs(20));
@@ -41,7 +41,8 @@ impl World {
         let tables = MemoryTables::from_iter(rows.flatten().map(|(key, value)| (key.into(), value.into())));
         self.group.replicas.iter_mut().for_each(|replica| replica.restore(tables.clone()));
         self.checker.restored(checker, self.group.replicas[0].state.ledger.clone());
-        // It is about to be held, and may have run since.
+        // The restored ledger is about to hold this job, which may have run since the backup. Its user releases it at
+        // once.
         if let Some(id) = self.some_live(|phase| matches!(phase, Phase::Queued | Phase::Booked(_))) {
             self.call(Op::Release(id));
         }

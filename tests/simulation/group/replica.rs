@@ -15,7 +15,7 @@ pub struct Replica {
     /// The index of the last proposal applied.
     pub applied: usize,
     pub down: bool,
-    /// By how much its own clock is wrong: a little, and a lot.
+    /// How far its own clock is off: by a small skew, and by a large step.
     pub skew: i64,
     pub step: i64,
     /// Its kernel says that the clock is synchronised, whenever that is so.
@@ -26,7 +26,7 @@ pub struct Replica {
 }
 
 impl Replica {
-    /// As after its first leader has raised the version, so that its rows include the digest.
+    /// It starts as if its first leader had raised the version, so that its rows include the digest.
     pub fn new() -> Self {
         let mut replica = Self::default();
         replica.apply(&replica.state.upgrade_proposal().expect("an empty ledger has the first version"));

@@ -1,4 +1,4 @@
-//! The machine under a keeper: its disk, its GPU locks, its boot clock and its supervisors.
+//! The machine under a reconciler: its disk, its GPU locks, its boot clock and its supervisors.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::task::Poll;
@@ -26,10 +26,10 @@ pub enum GpuTrouble {
 #[derive(Default)]
 pub struct SimulatedHost {
     pub gpu_trouble: Option<(String, GpuTrouble)>,
-    /// For the agent's own writes. A supervisor's small endings still fit.
+    /// This fails the agent's own writes. A supervisor's small endings still fit.
     pub disk_full: bool,
     pub effects_until_death: Option<u32>,
-    /// Nothing that the keeper does from here on has happened.
+    /// Once this is set, nothing that the reconciler does has any effect.
     pub agent_died: bool,
     /// Whether a stopped task may ignore SIGTERM, and whether it may outlive SIGKILL.
     pub hazards: [bool; 2],

@@ -58,7 +58,7 @@ pub struct Supervisor {
     attempt: AttemptKey,
     gpus: Vec<String>,
     grace: Millis,
-    /// Since boot.
+    /// As time since boot.
     deadline: Millis,
     closure: Option<Cause>,
     unread: Vec<Instruction>,
@@ -92,7 +92,7 @@ impl Supervisor {
         self.status != SupervisorState::Running && self.tasks.is_empty()
     }
 
-    /// By its lock, or by tasks that have outlived it.
+    /// A supervisor occupies a GPU by its lock, or by tasks that have outlived it.
     pub fn occupies(&self, gpu: &String) -> bool {
         !self.is_gone() && self.gpus.contains(gpu)
     }

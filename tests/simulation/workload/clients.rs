@@ -71,7 +71,7 @@ impl World {
 
     pub fn new_call(&mut self) {
         let Stage::Faulting { until } = self.stage else { return };
-        // A long storm has its work at the start, so that it is there to be stranded.
+        // A long run has most of its work at the start, so that long faults can strand it.
         self.after(0..=if self.now < 75_000 { 4000 } else { until / 10 }, Event::NewCall);
         let op = match self.rng.u8(..140) {
             _ if self.calls.is_empty() => Some(Op::SetPolicy(self.random_policy())),
@@ -104,7 +104,7 @@ impl World {
         }
     }
 
-    /// One that is ending is the likeliest to meet a race, so it is preferred.
+    /// Picks a live allocation. One that is ending is the likeliest to meet a race, so it is preferred.
     pub fn some_live(&mut self, wanted: impl Fn(&Phase) -> bool) -> Option<AllocationId> {
         let live = self.checker.ledger().allocations_from(AllocationId(0)).filter(|live| wanted(&live.phase));
         let weight = |phase: &Phase| if matches!(phase, Phase::Releasing(..)) { 4 } else { 1 };
@@ -170,7 +170,7 @@ impl World {
         self.call(create(Kind::StreamedJob, spec, Program::Exits { after: 40_000, code: 0 }));
     }
 
-    /// Starts a long preemptible job, books its node over it, or takes back what it is to give way to.
+    /// Starts a long preemptible job, books its node over it, or cancels the booking that it is to give way to.
     fn play_with_a_filler(&mut self) -> Option<Op> {
         let live = || self.checker.ledger().allocations_from(AllocationId(0));
         let fillers =

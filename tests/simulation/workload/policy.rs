@@ -1,4 +1,5 @@
-//! The policy that users meet. An operator may tighten it under their waiting work, and relaxes it after the storm.
+//! The policy that users meet. An operator may tighten it while their work waits, and relaxes it when the faults are
+//! over.
 
 use std::sync::Arc;
 
@@ -30,7 +31,7 @@ impl World {
         }
     }
 
-    /// That of the run's first call.
+    /// The policy that the run's first call set.
     pub fn usual_policy(&self) -> Option<Policy> {
         match &self.calls.first()?.op {
             Op::SetPolicy(policy) => Some(policy.clone()),

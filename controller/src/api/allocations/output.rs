@@ -145,7 +145,7 @@ impl Service {
                     }
                     let _ = to_agent.send(Ok(input)).await;
                 }
-                // A writer that has said all still waits for its receipts.
+                // A client that has sent all of its input still waits for its receipts.
                 std::future::pending().await
             };
             let back = async {

@@ -12,7 +12,7 @@ use tonic::Status;
 use crate::api::service::{LeaderCall, Service};
 use crate::leader::core::UserCommand;
 
-/// Bounds one entry, and one turn of the scheduler.
+/// This bounds the size of one entry, and the length of one turn of the scheduler.
 const INDICES_PER_ENTRY: u32 = 500;
 
 impl Service {

@@ -37,7 +37,8 @@ impl Allocations for Service {
         let _permit = self.allowances.batch_permit(&caller.user).await;
         let creates = batch.requests.into_iter().map(|request| self.create_here(&leader, &caller, request));
         let creates = creates.map(|create| async { create?.await });
-        // Unconstrained, or tokio could pause some of them before they queue, and so change their order.
+        // The futures run unconstrained, since tokio could otherwise pause some before they are queued, and so reorder
+        // them.
         let results = tokio::task::unconstrained(futures::future::join_all(creates)).await;
         let results = results.into_iter().map(batch_result).collect::<Result<_, _>>()?;
         Ok(Response::new(v1::BatchCreateResponse { results }))

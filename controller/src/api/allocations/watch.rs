@@ -15,7 +15,7 @@ use crate::query::{Filter, describe_allocation};
 use crate::state::Tables;
 
 const EVENTS_PER_READ: usize = 256;
-/// A watch that has had no match for this long is told how far the cluster has come.
+/// A watch that has had no match for this long is told the cluster's revision, so that it can resume from there.
 const BOOKMARK_AFTER: Duration = Duration::from_secs(1);
 
 struct Watch {
@@ -28,7 +28,7 @@ struct Watch {
 
 impl Service {
     pub async fn start_watch(&self, request: v1::WatchRequest) -> Result<ReplyStream<v1::WatchEvent>, Status> {
-        // So that a revision seen on another replica is never ahead of this one.
+        // The caller may name a revision that it saw on another replica, and this one must not be behind that.
         self.controller.catch_up().await?;
         let filter = Arc::new(self.parse_filter(request.filter).await?);
         let (events, stream) = mpsc::channel(EVENTS_PER_READ);

@@ -11,12 +11,12 @@ use tonic::Status;
 
 use crate::settings::Limits;
 
-/// One user's further batches, listings and audits wait their turn, so that only so many stand ahead of another's call.
+/// A user's further batches, listings and audits wait, so that only this many can stand ahead of another user's call.
 pub const MAX_COSTLY_CALLS: usize = 4;
-/// Of all users together. More would be no faster, and each takes megabytes until it is answered.
+/// The limit for all users together. More would be no faster, and each takes megabytes until it is answered.
 const MAX_CONCURRENT_BATCHES: usize = 4;
 
-/// What one user has left.
+/// What one user has left of each limit.
 pub struct Allowance {
     who: String,
     limits: Limits,
@@ -64,7 +64,7 @@ impl Allowance {
     }
 }
 
-/// Each is kept for good, so that connecting again refills nothing.
+/// Every user's allowance. None is ever dropped, so that connecting again refills nothing.
 pub struct Allowances {
     limits: Limits,
     by_user: Mutex<HashMap<String, Arc<Allowance>>>,
@@ -81,7 +81,7 @@ impl Allowances {
         by_user.entry(who.to_owned()).or_insert_with(|| Arc::new(Allowance::new(who, self.limits))).clone()
     }
 
-    /// To be held through a costly call.
+    /// The caller holds the permit until its call is answered.
     pub async fn costly_call_permit(&self, user: &UserName) -> OwnedSemaphorePermit {
         self.of(user.as_str()).costly_calls.clone().acquire_owned().await.expect("it is never closed")
     }

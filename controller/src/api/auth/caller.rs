@@ -1,4 +1,4 @@
-//! Who is calling. The certificate says; a request's fields never do.
+//! Who is calling. That comes from the certificate, and never from a request's fields.
 
 use std::sync::Arc;
 
@@ -15,7 +15,8 @@ use tonic::{Request, Status};
 
 use super::connection::Connection;
 
-/// Set by a controller that forwards a call, and believed from no one else: `role:name`.
+/// The header in which a controller that forwards a call names the caller, as `role:name`. It is ignored from anyone
+/// else.
 pub const ON_BEHALF_OF: &str = "berth-on-behalf-of";
 
 pub fn connection<T>(request: &Request<T>) -> &Connection {
@@ -56,7 +57,7 @@ pub struct Caller {
     pub is_operator: bool,
     /// The call came through another controller, and must not be passed on again.
     pub forwarded: bool,
-    /// For the record of an operator's actions.
+    /// The reason that the caller gave, for the record of an operator's actions.
     pub why: String,
 }
 
@@ -91,7 +92,7 @@ impl Caller {
         Ok(caller)
     }
 
-    /// The same call, for the leader.
+    /// Builds the request that passes this call on to the leader.
     pub fn forward<T>(&self, message: T) -> Request<T> {
         let role = if self.is_operator { Role::Operator } else { Role::User };
         let mut request = Request::new(message);
@@ -104,7 +105,8 @@ impl Caller {
         request
     }
 
-    /// `call` keeps apart messages of different calls that happen to encode alike.
+    /// Identifies a write for idempotency. `call` goes into the digest, since messages of different calls may encode
+    /// alike.
     pub fn write(&self, call: &str, key: &str, message: &impl Message) -> Result<WriteContext, InvalidMessage> {
         let hash = Sha256::new().chain_update(call).chain_update([0]).chain_update(message.encode_to_vec()).finalize();
         let digest = u64::from_be_bytes(*hash.first_chunk().expect("a SHA-256 has 32 bytes"));

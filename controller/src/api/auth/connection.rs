@@ -12,9 +12,9 @@ use super::allowances::Allowance;
 
 pub struct Connection {
     pub from: SocketAddr,
-    /// `None` without a certificate. An error is the answer to every call.
+    /// `None` if the caller showed no certificate. If it was refused, every call gets this error.
     pub certificate: Result<Option<LeafCertificate>, Status>,
-    /// Daemons have none.
+    /// Daemons are not limited, so they have none.
     pub allowance: Option<Arc<Allowance>>,
     /// Counts against the user's limit on connections.
     pub _permit: Option<OwnedSemaphorePermit>,

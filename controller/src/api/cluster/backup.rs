@@ -29,7 +29,7 @@ impl Service {
         Sha256::digest(&self.controller.peers.credentials().current().bundle.certificates()[0].public_key).to_vec()
     }
 
-    /// Sent as it is read, so a failing disk ends the stream with an error.
+    /// The backup is sent while it is being read, so a failing disk ends the stream with an error.
     pub async fn backup_chunks(&self) -> Result<impl Stream<Item = Result<v1::BackupChunk, Status>> + use<>, Status> {
         let (_, bytes) = self.controller.replica.image(self.ca_digest()).await?;
         let failed = |_| Status::unavailable("this controller cannot read the whole of its ledger");
@@ -60,7 +60,8 @@ impl Service {
         let image =
             prepared.map_err(|cause| Reason::BadBackup.status(format!("this backup cannot be restored: {cause}")))?;
 
-        // As if a leader with an id that no member has had sent it. The others then get it as any new follower does.
+        // Install it as if a leader had sent it, under an id that no member has had. The other members then get it as
+        // any new follower does.
         let last_log_id = Some(store::LogId { term: 1, leader: 0, index: 1 }.into());
         let voters = members.keys().copied().collect();
         let membership = Membership::new(vec![voters], members).map_err(|error| Reason::Malformed.status(error))?;
@@ -70,7 +71,8 @@ impl Service {
         let stopped = |fatal| Status::unavailable(format!("Raft has stopped: {fatal}"));
         raft.install_full_snapshot(vote, Snapshot { meta, snapshot: Box::new(image) }).await.map_err(stopped)?;
         raft.trigger().elect(false).await.map_err(stopped)?;
-        // The others must get a copy first, which takes as long as it is large.
+        // The others must get a copy before they can vote. That takes long for a large backup, so keep waiting while a
+        // majority answers.
         loop {
             let Err(status) = self.await_leader().await else { return Ok(()) };
             let answers: Vec<_> = self.controller.poll_members().collect().await;
@@ -81,7 +83,8 @@ impl Service {
     }
 }
 
-/// Checks a spooled backup, and makes from it the first snapshot of a new life, which is produced while it is read.
+/// Checks a spooled backup, and makes the restored cluster's first snapshot from it. The snapshot is produced as it is
+/// read.
 fn prepare(file: File, authority: Option<Vec<u8>>) -> io::Result<io::PipeReader> {
     let backup = ImageFile::open(file)?;
     if authority.is_some_and(|authority| authority != backup.authority) {

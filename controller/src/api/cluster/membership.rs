@@ -20,7 +20,7 @@ use crate::state::registry::CLUSTER_VERSION;
 use crate::storage::types::Membership;
 
 const MAX_VOTERS: usize = 7;
-/// For a new group's first election.
+/// How long to wait for a new group's first election.
 const FORMING_TIMEOUT: Duration = Duration::from_secs(30);
 
 impl Service {
@@ -94,7 +94,7 @@ impl Service {
         if successor == Some(self.controller.id) {
             return Ok(());
         }
-        // First, since a forwarded call does not outlive the change.
+        // Record the action first, since the change of leader cuts a forwarded call off.
         self.record_action(action).await;
         self.controller.hand_over(successor).await
     }
@@ -104,7 +104,7 @@ impl Service {
         let (membership, found) = (self.controller.membership(), self.identify(address).await?.id);
         let candidates = members_named(&membership, named)?;
         match membership.get_node(&found) {
-            // A repeat, whose member is no longer at the address by which it is named.
+            // The call is a repeat: the move has been made, so no member has the old address any more.
             Some(node) if node.addr == address && candidates.is_empty() => {}
             Some(node) if candidates.contains(&found) => {
                 self.controller.peers.redirect(found, node.addr.clone(), address.to_owned());
@@ -136,7 +136,7 @@ impl Service {
         Ok(())
     }
 
-    /// It goes on if the caller leaves, since a change is better finished than left half made.
+    /// The change goes on if the caller leaves, since it is better finished than left half made.
     pub async fn change_members(
         &self,
         action: v1::Action,
@@ -169,7 +169,8 @@ impl Service {
             None => None,
         };
         let joiner_id = joiner.as_ref().map(|(id, _)| *id);
-        // With both changes made it is a repeat. With neither possible, it would only add a voter.
+        // A replacement whose old member is unknown is a repeat if the new one has joined. Otherwise it would only add
+        // a voter, so it is refused.
         if let Some((named, id)) = leaving.zip(joiner_id)
             && leavers.is_empty()
             && membership.get_node(&id).is_none()
@@ -177,7 +178,7 @@ impl Service {
             return Err(not_a_member(&named));
         }
         leavers.retain(|&id| Some(id) != joiner_id);
-        // The last configuration is where a change that was cut short was heading.
+        // If an earlier change was cut short, the last configuration is the one that it was heading for.
         let present = membership.get_joint_config().last().cloned().unwrap_or_default();
         let voters: BTreeSet<u64> = present.difference(&leavers).copied().chain(joiner_id).collect();
         self.check_quorum(&voters, joiner_id).await?;
@@ -282,7 +283,7 @@ impl Service {
     }
 }
 
-/// By id or by address. An address has two members while one replaces another there.
+/// Finds members by id or by address. An address has two members while one replaces another there.
 fn members_named(membership: &Membership, named: &str) -> Result<BTreeSet<u64>, Status> {
     if named.parse::<u64>().is_err() && named.parse::<Address>().is_err() {
         return Err(

@@ -1,6 +1,6 @@
 //! Rebuilds a member that has withdrawn: it sets its database aside, and joins under a new id from a snapshot.
 //!
-//! Only a leader with a majority orders that, so a group that is sick all over keeps what it has.
+//! Only a leader with a majority orders that, so if most members are in trouble, all keep their data.
 
 use std::convert::Infallible;
 use std::time::Duration;
@@ -41,10 +41,10 @@ impl Service {
         Ok(())
     }
 
-    /// The controller restarts, so its answer may be lost. What it says of itself afterwards tells.
+    /// The controller restarts, so its answer may be lost. Whether it worked shows in its identity afterwards.
     pub async fn order_rebuild(&self, id: u64, address: &str, by_operator: bool) -> Result<(), Status> {
         let controller = &self.controller;
-        // It has withdrawn, so it is no part of this majority.
+        // Check that a majority is sound. The withdrawn member cannot be part of it.
         controller.catch_up().await?;
         controller.confirm_digest().await?;
         self.drop_log().await?;
@@ -54,7 +54,8 @@ impl Service {
         Ok(())
     }
 
-    /// So that a new member gets the majority's state, and does not work out its own from the same entries.
+    /// Purges the log, so that a new member gets the majority's state as a snapshot and does not work out its own from
+    /// the same entries.
     async fn drop_log(&self) -> Result<(), Status> {
         let (raft, no_leader) = (&self.controller.raft, || self.controller.no_leader());
         let applied = raft.metrics().borrow_watched().last_applied;

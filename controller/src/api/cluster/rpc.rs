@@ -104,7 +104,8 @@ impl Cluster for Service {
         request: Request<v1::TransferLeadershipRequest>,
     ) -> RpcResult<v1::ClusterStatus> {
         let (caller, request) = (Caller::operator(&request)?, request.into_inner());
-        // A forwarded call is cut off by the very change that it asks for, so it is followed up from here.
+        // The change of leader cuts a forwarded call off, so this controller then checks for itself whether the leader
+        // has changed.
         let before = self.controller.other_leader().map(|leader| leader.id);
         let transfer = async {
             lead_or_forward!(self, caller, ClusterClient.transfer_leadership(request.clone()));

@@ -1,4 +1,4 @@
-//! The group as this controller finds it.
+//! The status of the group, from polling each member.
 
 use std::collections::BTreeMap;
 use std::time::Duration;

@@ -25,7 +25,7 @@ const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub type ServeError = Box<dyn std::error::Error + Send + Sync>;
 
-/// Where one kind of caller is served.
+/// The server for one kind of caller: daemons, or everyone else.
 #[derive(Clone)]
 struct ServerHandle {
     runtime: Handle,
@@ -83,7 +83,8 @@ async fn accept_connection(
     let server = if connection.is_daemon() { daemons } else { clients };
     let _entered = server.runtime.enter();
     if connection.is_daemon() {
-        // A socket is woken by the threads on which it was registered.
+        // A socket is woken by the runtime that it was registered with, so register a copy of it with the daemons'
+        // runtime.
         let socket = std::os::fd::AsFd::as_fd(tls.get_ref().0).try_clone_to_owned()?;
         *tls.get_mut().0 = TcpStream::from_std(socket.into())?;
     }

@@ -23,7 +23,7 @@ use crate::api::service::Service;
 /// How long a connection stays open when it has no certificate that counts: enough to join, or to be told why not.
 const UNAUTHENTICATED_TIMEOUT: Duration = Duration::from_secs(15);
 const JOB_CHECK_INTERVAL: Duration = Duration::from_millis(250);
-/// No user has this name.
+/// The name of the allowance that all callers without a certificate share. No user can have it.
 const UNAUTHENTICATED: &str = "callers without a certificate";
 
 /// A connection that is refused stays open for a while, so that its calls can be told why.
@@ -76,7 +76,8 @@ async fn watch_certificate(connection: &Connection, service: &Service, mut trust
     }
 }
 
-/// Fails as soon as its certificate stops counting, which ends all its streams, even those that nobody reads.
+/// A TLS stream that fails as soon as its certificate stops counting. That ends all its calls, even those that nobody
+/// reads.
 pub struct WatchedStream {
     tls: TlsStream<TcpStream>,
     connection: Arc<Connection>,

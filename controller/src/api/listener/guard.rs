@@ -1,4 +1,4 @@
-//! What every call passes before its body is read, whichever service it is for.
+//! The checks that every call passes before its body is read, whichever service it is for.
 
 use std::collections::HashSet;
 use std::convert::Infallible;
@@ -50,7 +50,7 @@ impl Guard {
         connection.allowance.as_ref().map(|allowance| allowance.admit_call(!self.unary.contains(path))).transpose()
     }
 
-    /// The CAs that this controller trusts, if the cluster can renew certificates.
+    /// The digest of the CAs that this controller trusts, if the cluster can renew certificates.
     fn authorities(&self) -> Option<HeaderValue> {
         let controller = &self.service.controller;
         let signs = controller.replica.registry().borrow().signing.current.is_some();
@@ -58,7 +58,7 @@ impl Guard {
     }
 }
 
-/// Unless this controller's idea of the group may be out of date.
+/// The members' addresses, unless this controller's idea of the group may be out of date.
 fn members(controller: &Controller) -> Option<HeaderValue> {
     let membership = (*controller.in_touch.borrow() && !controller.is_removed()).then(|| controller.membership())?;
     Vec::from_iter(membership.nodes().map(|(_, node)| node.addr.as_str())).join(",").parse().ok()
@@ -83,7 +83,8 @@ impl tonic::codegen::Service<Request<Body>> for Guard {
         let tells_members = connection.leaf().is_some() && (!is_daemon || request.uri().path() == STATUS_PATH);
         let answer = self.routes.call(request);
         if is_daemon && is_forwarded {
-            // A person's call all the same. The set stops it if the caller leaves.
+            // It is a user's call, though a controller sent it, so it runs on the users' threads. Dropping the set
+            // cancels it if the caller leaves.
             let mut task = JoinSet::new();
             task.spawn_on(answer, &self.client_runtime);
             let answer = async move { task.join_next().await.expect("the set has its one task") };
@@ -95,7 +96,7 @@ impl tonic::codegen::Service<Request<Body>> for Guard {
         let controller = tells_members.then(|| self.service.controller.clone());
         let answer = async move {
             let mut response = answer.await?;
-            // Only now, since the call may have changed them.
+            // The members are read only now, since the call may have changed them.
             if let Some(members) = controller.and_then(|controller| members(&controller)) {
                 response.headers_mut().insert(MEMBERS_HEADER, members);
             }

@@ -17,7 +17,7 @@ use crate::schema::store;
 const MAX_SUBJECT_BYTES: usize = 1024;
 const MAX_RECORD_ATTEMPTS: usize = 10;
 const RETRY_DELAY: Duration = Duration::from_millis(200);
-/// After this long the call goes on, and the tries do too.
+/// After this long the call is answered, and the attempts to record it go on in the background.
 const RECORD_TIMEOUT: Duration = Duration::from_millis(1200);
 
 impl Caller {

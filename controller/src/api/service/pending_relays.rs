@@ -32,7 +32,7 @@ struct PendingRelay {
     _taken: oneshot::Sender<()>,
 }
 
-/// By ticket.
+/// The waiting calls, by ticket.
 #[derive(Default)]
 pub struct PendingRelays(Mutex<HashMap<String, PendingRelay>>);
 

@@ -28,10 +28,10 @@ impl Subscriptions {
         self.0.lock().expect("no panic under this lock")
     }
 
-    /// Gives every match after the revision returned, until it closes.
+    /// Returns a revision, and a channel that gets every match after that revision until it closes.
     pub fn add(&self, filter: Arc<Filter>) -> (u64, mpsc::Receiver<Change>) {
         let ((sender, changes), mut subscribers) = (mpsc::channel(MAX_QUEUED_CHANGES), self.subscribers());
-        // On an idle cluster, nothing else clears away those that have left.
+        // On an idle cluster nothing else removes the subscribers that have left, so do it before the list grows.
         if subscribers.all.len() == subscribers.all.capacity() {
             subscribers.all.retain(|(_, sender)| !sender.is_closed());
         }
@@ -49,7 +49,7 @@ impl Subscriptions {
         let mut events = replica.events();
         self.feed(Events { after: *replica.revisions().borrow(), allocations: Arc::default() });
         loop {
-            // Any that were missed show as a gap.
+            // If some events were missed, `feed` sees the gap in the revisions.
             if let Ok(events) = events.recv().await {
                 self.feed(events);
             }

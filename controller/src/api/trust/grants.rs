@@ -1,4 +1,4 @@
-//! Certificates for those who have one already: renewals, and the short-lived ones of users and jobs.
+//! Certificates for callers who have one already: renewals, and the short-lived ones of users and jobs.
 
 use berth_client::trust::{CertificateSpec, LeafCertificate, Voucher};
 use berth_client::{Identity, Role};
@@ -40,7 +40,8 @@ impl Service {
             )
             .into());
         }
-        // Or a daemon that asks here would never hear of new members or CAs.
+        // A controller that is out of touch must refuse, or a daemon that asks it would never hear of new members or
+        // CAs.
         if self.controller.is_removed() || !*self.controller.in_touch.borrow() {
             return Err(self.controller.no_leader());
         }

@@ -26,7 +26,7 @@ use crate::schema::store::{self, MemberCertificate, Signing};
 use crate::state::registry::{self, CLUSTER_VERSION};
 
 const CHECK_INTERVAL: Duration = Duration::from_millis(250);
-/// A member's files can be replaced while it runs.
+/// A member's files can be replaced while it runs, so its record is refreshed this often.
 const REFRESH_INTERVAL: Duration = Duration::from_secs(10);
 const IDENTIFY_TIMEOUT: Duration = Duration::from_secs(1);
 
@@ -63,13 +63,14 @@ impl Service {
                 && let Ok(_alone) = self.membership_lock.try_lock()
             {
                 refreshed = Instant::now();
-                // It is tried again.
+                // A failure is tried again in a later round.
                 let _ = self.update_member_certificates("the leader").await;
             }
         }
     }
 
-    /// The others no longer tell a revoked controller who the members are, so their refusal is its only news.
+    /// The others no longer tell a revoked controller who the members are, so only their refusal shows it that it was
+    /// removed.
     async fn ask_if_removed(&self) {
         let controller = &self.controller;
         for (&id, node) in controller.membership().nodes().filter(|(id, _)| **id != controller.id) {
@@ -84,7 +85,7 @@ impl Service {
         }
     }
 
-    /// The others would refuse its calls, so it would count as a member and be of no use.
+    /// The others would refuse a revoked controller's calls, so it would count as a member and be of no use.
     pub fn check_not_revoked(&self, joiner: &peer::Identity, address: &str) -> Result<(), Status> {
         let who = MemberCertificate::from_identity(joiner, address).holder();
         if self.controller.registry().revocation(&who).is_some_and(|it| joiner.enrolled <= stored_time(it.at).millis())
@@ -98,7 +99,7 @@ impl Service {
         Ok(())
     }
 
-    /// For the leader, while it holds `membership_lock`.
+    /// Only the leader calls this, while it holds `membership_lock`.
     pub async fn update_member_certificates(&self, operator: &str) -> Result<(), Status> {
         let (controller, registry) = (&self.controller, self.controller.registry());
         if registry.version() < CLUSTER_VERSION {
@@ -115,7 +116,7 @@ impl Service {
         }
         let mut leavers = recorded.clone();
         leavers.retain(|id, _| !members.contains_key(id));
-        // A member whose certificate is unknown may share a leaver's.
+        // A member whose certificate is unknown may share that of one who left, so nothing is revoked yet.
         if !members.values().all(MemberCertificate::is_known) {
             members.append(&mut leavers);
         }
@@ -124,7 +125,8 @@ impl Service {
         }
         let mut in_use = Vec::from_iter(members.values().cloned());
         for (&id, leaver) in &leavers {
-            // On a new folder, and about to be added.
+            // Another controller at that address is on a new folder, and about to be added. Its certificate must stay
+            // valid.
             let successor = controller.identify(0, &leaver.address).await.ok().filter(|it| it.id != id);
             in_use.extend(successor.map(|it| MemberCertificate::from_identity(&it, &leaver.address)));
         }

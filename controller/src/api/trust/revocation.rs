@@ -1,4 +1,4 @@
-//! A revocation voids all that a holder was given up to then. A list of serial numbers would miss renewals.
+//! Revocation. It voids all that a holder was given up to a time, since a list of serial numbers would miss renewals.
 
 use std::time::Duration;
 
@@ -17,10 +17,11 @@ use crate::clocks;
 use crate::schema::{peer, store};
 use crate::state::registry::{self, Registry};
 
-/// Well within a client's first patience.
+/// This is well within the time that a client waits on its first try.
 const MEMBERS_TIMEOUT: Duration = Duration::from_millis(1200);
 
-/// Now, or just after the holder's revocation if another controller's clock has put that later.
+/// The time to stamp a new line of certificates with. It is now, or just after the holder's revocation if another
+/// controller's clock has put that later.
 pub fn enrolment_time(registry: &Registry, who: &Identity) -> Time {
     let after = registry.revocation(who).map(|revocation| stored_time(revocation.at) + Span::from_millis(1));
     clocks::utc().max(after.unwrap_or_default())
@@ -34,7 +35,7 @@ impl Service {
         self.revoke_holder(caller, who, false).await
     }
 
-    /// Or its agent would bring it back.
+    /// Without this, the node's agent would connect again and bring the node back.
     pub async fn revoke_removed_node(&self, caller: &Caller, node: &NodeName) -> Result<(), Status> {
         self.revoke_holder(caller, Identity { role: Role::Agent, name: node.to_string() }, true).await
     }
@@ -64,7 +65,8 @@ impl Service {
         Ok(())
     }
 
-    /// Waits a little for every member that answers. Returns those of which `is_ready` is not known to hold.
+    /// Waits briefly until `is_ready` holds for every member that answers. Returns the members for which it is not
+    /// known to hold.
     pub async fn await_members(&self, is_ready: impl Fn(&peer::Identity) -> bool) -> Vec<String> {
         let give_up = tokio::time::Instant::now() + MEMBERS_TIMEOUT;
         loop {

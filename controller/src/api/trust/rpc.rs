@@ -17,7 +17,8 @@ use crate::raft::Lane;
 #[tonic::async_trait]
 impl Trust for Service {
     async fn join(&self, request: Request<v1::JoinRequest>) -> RpcResult<v1::Grant> {
-        // Whoever has no token must not reach the leader, or hold up those who edit the registry.
+        // Check the token here, so that a caller without one never reaches the leader or holds up edits of the
+        // registry.
         self.controller.catch_up().await?;
         tokens::live_token(&self.controller.registry().signing, &trust::digest(&request.get_ref().secret))?;
         let forwarded = caller::require_controller(&request).is_ok() && request.metadata().contains_key(ON_BEHALF_OF);

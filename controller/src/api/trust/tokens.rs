@@ -78,7 +78,7 @@ impl Service {
         Ok(token)
     }
 
-    /// One that is gone already is no error, so that a repeat is safe.
+    /// It is no error if the token is gone already, so that a repeat is safe.
     pub async fn remove_token(&self, caller: &Caller, id: &str) -> Result<(), Status> {
         if id.len() != ID_DIGITS {
             return Err(

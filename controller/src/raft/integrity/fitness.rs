@@ -18,9 +18,10 @@ use crate::storage::{Replica, Withdrawal};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fitness {
     Fit,
-    /// It has just met another digest, and is asking the other members. Reads and writes wait for that.
+    /// It has just seen a digest that differs from its own, and is asking the other members. Reads and writes wait for
+    /// the result.
     Comparing,
-    /// No majority has its digest, and none has another. It keeps its log, but answers no current read and decides nothing.
+    /// No digest has a majority. It keeps its log, but answers only stale reads and decides nothing.
     Disputed,
     /// It takes no part in Raft until it has been rebuilt.
     Withdrawn(Withdrawal),
@@ -119,7 +120,7 @@ impl Integrity {
         if self.has_withdrawn() { self.check_fit() } else { Ok(()) }
     }
 
-    /// It passes while a comparison is under way.
+    /// This succeeds while a comparison is under way.
     pub fn check_fit(&self) -> Result<(), Status> {
         let cause = match *self.fitness.borrow() {
             Fitness::Fit | Fitness::Comparing => return Ok(()),
@@ -130,13 +131,13 @@ impl Integrity {
         Err(Reason::NoQuorum.status(format!("this controller's {cause}; see `berth cluster status`")))
     }
 
-    /// Waits for the verdict, if a comparison is under way.
+    /// Like `check_fit`, but first waits for the result of any comparison that is under way.
     pub async fn await_fit(&self) -> Result<(), Status> {
         let _ = self.fitness().wait_for(|&fitness| fitness != Fitness::Comparing).await;
         self.check_fit()
     }
 
-    /// Returns once this replica has met another digest, unless that has been settled in its favour.
+    /// Returns once this replica's fitness is in doubt: it is comparing digests, is disputed, or has withdrawn.
     pub async fn await_doubt(&self) {
         let _ = self.fitness().wait_for(|&fitness| fitness != Fitness::Fit).await;
     }

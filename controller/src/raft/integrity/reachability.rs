@@ -4,9 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
-/// More than can fail within `CALL_TTL` of a member's death.
+/// A member that has died counts as calling for `CALL_TTL`. This is more polls than can fail in that time.
 const MAX_FAILED_POLLS: u32 = 4;
-/// Members poll each other every second, and wait a second for an answer.
+/// A member counts as alive for this long after its last call. Members poll every second, and wait a second for an
+/// answer.
 const CALL_TTL: Duration = Duration::from_millis(2500);
 
 #[derive(Default)]
@@ -17,7 +18,7 @@ struct Records {
     last_calls: BTreeMap<u64, Instant>,
     /// Polls in a row that a member did not answer, though it had called.
     failures: BTreeMap<u64, u32>,
-    /// Those whose last word was that they cannot dial this controller.
+    /// The members whose last message said that they cannot dial this controller.
     cannot_dial_us: BTreeSet<u64>,
 }
 

@@ -6,7 +6,7 @@ use crate::schema::store::{SyncMark, SyncMarks};
 
 /// Whether a controller whose mark is `present` has lost some of what it had synced when it sent `heard`.
 pub(super) fn went_back(heard: SyncMark, present: SyncMark) -> bool {
-    // New writes since its start make up for nothing.
+    // After a restart, only what it started with counts. New writes do not bring back the lost ones.
     heard.now > if heard.run == present.run { present.now } else { present.at_start }
 }
 
@@ -25,14 +25,15 @@ impl PeerMarks {
         self.latest.marks.get(&member).copied()
     }
 
-    /// False if the member has started on less than it had. Within one run a lower mark may only be a late message,
-    /// so that case is left to the member itself.
+    /// Notes a member's mark. Returns false if the member has restarted with less than it had synced. Within one run a
+    /// lower mark may only be a late message, so that case is left to the member itself.
     pub fn note(&mut self, member: u64, mark: SyncMark, message: MessageKind) -> bool {
         let known = self.latest.marks.entry(member).or_default();
         if known.run != mark.run && went_back(*known, mark) {
             return false;
         }
-        // A copy's run would make the original look rolled back.
+        // Only an answer can start a new run. A call may come from a copy of the member, whose run would make the
+        // original look rolled back.
         let is_news = if known.run == mark.run { known.now < mark.now } else { message == MessageKind::Answer };
         if is_news {
             (*known, self.changed) = (mark, true);

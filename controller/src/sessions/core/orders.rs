@@ -17,7 +17,7 @@ use crate::state::Tables;
 
 /// Past this, a reply carries no more steps to start. The rest follow the agent's next report.
 const WORK_BYTES_PER_REPLY: usize = 2 << 20;
-/// Likewise for the records that a restore needs.
+/// The same bound, for the records that a restore needs.
 const RECORD_BYTES_PER_REPLY: usize = 2 << 20;
 const MAX_GRACE_MS: u64 = 10_000;
 
@@ -96,7 +96,7 @@ impl Assignments {
 struct UnsentStep<'a> {
     allocation: &'a Allocation,
     step: Step,
-    /// Of its assignment in the orders, and of the step in that.
+    /// The position of its assignment in the orders, and its own position in that assignment.
     place: (usize, usize),
 }
 
@@ -155,7 +155,7 @@ fn step_order(
     })
 }
 
-/// Without its steps, its record and its layout.
+/// Builds an assignment without its steps, its record and its layout.
 fn assignment(ledger: &Ledger, allocation: &Allocation, run: &Run, node: &NodeName) -> v1::Assignment {
     let (submission, shares) = (&allocation.submission, &run.placement.shares);
     let terms = &submission.request.options;
@@ -185,7 +185,7 @@ fn assignment(ledger: &Ledger, allocation: &Allocation, run: &Run, node: &NodeNa
     }
 }
 
-/// The part that grows with the number of nodes. An agent keeps it from the first orders that name the attempt.
+/// Adds the part that grows with the number of nodes. An agent keeps it from the first orders that name the attempt.
 fn add_layout(assignment: &mut v1::Assignment, allocation: &Allocation, run: &Run) {
     let (shares, resources) = (&run.placement.shares, v1::Resources::from(&allocation.request().resources));
     assignment.nodes = shares.iter().map(|share| share.node.to_string()).collect();
@@ -195,7 +195,7 @@ fn add_layout(assignment: &mut v1::Assignment, allocation: &Allocation, run: &Ru
         named_nodes: Vec::new(),
         excluded_nodes: Vec::new(),
         layout: resources.layout.map(|layout| v1::TaskLayout { distribution: None, ..layout }),
-        // The node needs to know only that there is one.
+        // The node needs to know only that the request is nested.
         nested: resources.nested.is_some().then(Default::default),
         ..resources
     });
@@ -206,9 +206,12 @@ fn node_address(ledger: &Ledger, node: &NodeName) -> String {
     known.filter(|address| !address.is_empty()).unwrap_or_else(|| node.to_string())
 }
 
-/// No two allocations hold one core or GPU, so its number picks a port with no further record. Only a job inside a
-/// reservation has another's, and it takes the next port. Each node has its own range, for nodes that share a host, and
-/// all lie below the ports that Linux hands out by itself. A step with only some of a share goes by its own devices.
+/// Picks the port at which a step's tasks meet, with no record of which ports are in use.
+///
+/// No two allocations hold the same core or GPU, so the number of one of its devices picks the port. Only a job inside
+/// a reservation shares its devices, and it takes the next port. A step with only part of a share goes by its own
+/// devices. Each node has its own range, in case nodes share a host, and all lie below the ports that Linux hands out
+/// by itself.
 fn master_port(share: &Share, portion: Option<&StepShare>, is_inside: bool) -> u32 {
     const FIRST: u32 = 20_000;
     const STARTS: u32 = 32_768 - FIRST - 2 * (NodeSpec::MAX_CORES + NodeSpec::MAX_GPUS);

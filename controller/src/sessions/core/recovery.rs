@@ -1,4 +1,4 @@
-//! The part of the exchange by which a node tells a restored ledger what has happened since the backup.
+//! The part of a session in which a node tells a restored ledger what has happened since the backup.
 
 use std::io;
 use std::sync::Arc;
@@ -12,7 +12,8 @@ use super::attempt_id::attempt_id;
 use crate::schema::store;
 use crate::state::{State, Tables};
 
-/// Each node of a job stores all of its shares up to this many. Those of a wider job are gathered from its nodes.
+/// Each node of a job stores all of the job's shares if there are at most this many. A wider job's are gathered from
+/// its nodes.
 const MAX_SHARES_RECORDED: usize = 64;
 
 pub(super) fn encode_record(allocation: &Allocation, run: &Run) -> Vec<u8> {
@@ -79,8 +80,10 @@ pub(super) fn results_request(ledger: &Ledger, node: &NodeName) -> Option<v1::Re
     Some(v1::ResultsRequest { attempts: started.filter(|id| id.epoch < ledger.header().epoch.0).collect() })
 }
 
-/// A node lets an attempt of an earlier epoch run on if orders leave it out. So one that the ledger knows to be over
-/// needs an order to stop. So does one that a reservation has replaced, for the node to report how it ended.
+/// The order to stop a reported attempt that is in no assignment, if it needs one.
+///
+/// A node lets an attempt of an earlier epoch run on if its orders leave it out, so one that the ledger knows to be
+/// over must be stopped. So must one that a reservation has replaced, for the node to report how it ended.
 pub(super) fn stop_order(
     ledger: &Ledger,
     tables: &impl Tables,
@@ -99,7 +102,8 @@ pub(super) fn stop_order(
         return Ok(None);
     }
     let is_over = |known: &Allocation| {
-        // Nothing holds a reservation back after a restore, so a new start of it proves nothing.
+        // After a restore a reservation starts again without waiting for its nodes, so a new start does not show that
+        // the old attempt is over.
         let began_again = !known.submission.kind.is_job() && known.run().is_some_and(|run| run.epoch > epoch);
         let was_ended = known.outcome().is_some_and(|outcome| outcome.ordered_in > epoch);
         was_ended || !began_again && !known.is_older_than(epoch, number)

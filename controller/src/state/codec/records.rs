@@ -1,4 +1,5 @@
-//! The ledger's records in their stored form. Decoding checks what is true for ever, and no limit.
+//! The ledger's records in their stored form. Decoding checks only what is true for ever, and none of the adjustable
+//! limits.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -53,7 +54,7 @@ pub(super) fn clock_state(number: i32) -> Result<ClockState, InvalidMessage> {
     })
 }
 
-/// Without the policy, which is large and has a row of its own.
+/// This leaves out the policy, which is large and has a row of its own.
 impl From<&LedgerHeader> for store::Header {
     fn from(header: &LedgerHeader) -> Self {
         Self {

@@ -1,4 +1,4 @@
-//! What outlives an allocation, in its stored form: its fate for those that depend on it, and its payers' charges.
+//! What outlives an allocation, in its stored form: its result for the jobs that depend on it, and its payers' charges.
 
 use berth_ledger::{AllocationId, Charge, DependencyResult, Payer, State, Time};
 use berth_proto::convert::{InvalidMessage, indices, required, stored_name};

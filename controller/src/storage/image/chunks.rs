@@ -34,7 +34,7 @@ pub fn chunks(input: impl Read + Send + 'static) -> ReceiverStream<Vec<u8>> {
     receiver.into()
 }
 
-/// The same for a receiver that does not look at the checksum: an image that is not whole ends with an error.
+/// Like `chunks`, for a receiver that does not look at the checksum. An incomplete image ends with an error.
 pub fn checked_chunks(input: impl Read + Send + 'static) -> ReceiverStream<io::Result<Vec<u8>>> {
     let (sender, receiver) = mpsc::channel(4);
     let relay = BufReader::with_capacity(CHUNK_BYTES, Relay { input, sender: sender.clone(), wrap: Ok });

@@ -18,7 +18,7 @@ pub struct ImageFile {
     tables: BTreeMap<u8, u64>,
 }
 
-/// Has its own position, so that several can read one file.
+/// A reader with its own position, so that several can read one file at once.
 struct Cursor<'a> {
     file: &'a File,
     at: u64,
@@ -34,7 +34,7 @@ impl ImageFile {
     pub fn open(file: File) -> io::Result<Self> {
         let mut head = Cursor { file: &file, at: 0 };
         read_format(&mut head)?;
-        // Before any length is believed.
+        // The checksum is verified before any length in the file is trusted.
         check_sum(&file)?;
         let (authority, first_row) = (sized(&mut head)?, head.at);
         let mut image = Self { file, authority, first_row, tables: BTreeMap::new() };
