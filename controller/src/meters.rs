@@ -8,7 +8,7 @@ use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 
-const VERDICTS: [EndState; 6] = [
+const END_STATES: [EndState; 6] = [
     EndState::Completed,
     EndState::Failed,
     EndState::Cancelled,
@@ -36,8 +36,8 @@ pub struct Meters {
     exceptions: Counters,
 }
 
-fn verdict_label(verdict: EndState) -> [(&'static str, String); 1] {
-    [("state", State::Ended(verdict).to_string())]
+fn end_state_label(end_state: EndState) -> [(&'static str, String); 1] {
+    [("state", State::Ended(end_state).to_string())]
 }
 
 fn cause_label(cause: ExceptionCause) -> [(&'static str, String); 1] {
@@ -68,7 +68,7 @@ impl Default for Meters {
             refused_plans: Counter::default(),
             submitted: Counter::default(),
             wait_seconds: Histogram::new(WAIT_BUCKETS),
-            ended: from_zero(&VERDICTS.map(verdict_label)),
+            ended: from_zero(&END_STATES.map(end_state_label)),
             exceptions: from_zero(&CAUSES.map(cause_label)),
         }
     }
@@ -90,8 +90,8 @@ impl Meters {
         if let Some(run) = after.run().filter(|_| !had_started && !after.submission.is_fixed()) {
             self.wait_seconds.observe(run.started.since(after.submitted).millis() as f64 / 1000.0);
         }
-        if let State::Ended(verdict) = after.state() {
-            self.ended.get_or_create(&verdict_label(verdict)).inc();
+        if let State::Ended(end_state) = after.state() {
+            self.ended.get_or_create(&end_state_label(end_state)).inc();
         }
         let known = before.as_ref().map_or(&[][..], |before| &before.exceptions);
         for exception in after.exceptions.iter().filter(|exception| !known.contains(exception)) {

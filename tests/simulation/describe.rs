@@ -32,7 +32,7 @@ pub fn entry(entry: &Entry) -> String {
         Change::PutNode(node) => {
             format!("{} with {} GPUs is {:?}", node.spec.name, node.spec.gpus.len(), node.condition)
         }
-        Change::RecordKey(receipt) => format!("call {}", receipt.digest),
+        Change::RecordKey(record) => format!("call {}", record.digest),
         other => format!("{other:?}"),
     };
     format!("{} {}", entry.time, list(&entry.changes, change))
@@ -72,8 +72,14 @@ pub fn orders(orders: &v1::Orders) -> String {
     let step = |step: &v1::StepOrder| {
         format!("{}{}{}", step.number, flag(step.work.is_some(), " with work"), flag(step.stop, " stop"))
     };
-    let assignment = |it: &v1::Assignment| {
-        format!("{} for {} ms{} {}", attempt(it.id), it.remaining_ms, flag(it.stop, " stop"), list(&it.steps, step))
+    let assignment = |assignment: &v1::Assignment| {
+        format!(
+            "{} for {} ms{} {}",
+            attempt(assignment.id),
+            assignment.remaining_ms,
+            flag(assignment.stop, " stop"),
+            list(&assignment.steps, step)
+        )
     };
     format!("index {} {}", orders.index, list(&orders.assignments, assignment))
 }
@@ -82,8 +88,8 @@ pub fn report(report: &v1::Report) -> String {
     let step = |step: &v1::attempt_report::StepReport| {
         format!("{}{}", step.number, step.ending.as_ref().map(ending).unwrap_or_default())
     };
-    list(report.attempts.iter().chain(&report.results), |it| {
-        format!("{}{} {}", attempt(it.id), flag(it.released, " released"), list(&it.steps, step))
+    list(report.attempts.iter().chain(&report.results), |report| {
+        format!("{}{} {}", attempt(report.id), flag(report.released, " released"), list(&report.steps, step))
     })
 }
 

@@ -51,7 +51,7 @@ listed! {
         GpuVanished,
         DriverFailed,
         /// A process that is no job's is on a GPU.
-        GpuSquatted,
+        GpuUsedByStranger,
         TaskIgnoredSigterm,
         /// It outlives SIGKILL for a while.
         TaskEndedSlowly,

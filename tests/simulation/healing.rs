@@ -47,7 +47,9 @@ impl World {
         }
         for node in 0..self.nodes.len() {
             (self.nodes[node].partitioned_until, self.nodes[node].host.effects_until_death) = (0, None);
-            [Repair::Disk(node), Repair::Gpu(node), Repair::Agent(node)].into_iter().for_each(|it| self.repair(it));
+            [Repair::Disk(node), Repair::Gpu(node), Repair::Agent(node)]
+                .into_iter()
+                .for_each(|repair| self.repair(repair));
         }
     }
 
@@ -72,10 +74,10 @@ impl World {
         let queued = ledger.queued().iter().filter_map(|&id| ledger.allocation(id));
         let has_regained_gpus = self.stats.fired(Fault::GpuVanished) + self.stats.fired(Fault::DriverFailed) > 0;
         let is_outgrown = |queued: &&Arc<Allocation>| {
-            let (Submission { kind, name, user, request, .. }, site) =
+            let (Submission { kind, name, user, request, .. }, context) =
                 (&*queued.submission, PlanContext::of(ledger, ledger.header().time));
             let spec = RequestSpec { resources: request.resources.clone(), ..RequestSpec::default() };
-            let anew = || preview(site, user.clone(), false, SubmissionDraft::new(kind.clone(), name.clone(), spec));
+            let anew = || preview(context, user.clone(), false, SubmissionDraft::new(kind.clone(), name.clone(), spec));
             (request.resources.exclusive || has_regained_gpus || self.checker.booked_before_the_policy)
                 && matches!(anew(), Err(SchedulerError::AgainstPolicy(_)))
         };

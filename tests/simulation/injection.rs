@@ -25,7 +25,7 @@ impl World {
     pub fn fired(&mut self, fault: Fault) {
         trace!(self, "fault {fault:?}");
         self.stats.fire(fault);
-        self.checker.all_is_well = false;
+        self.checker.is_undisturbed = false;
     }
 
     /// Most faults are brief. Some outlast the timeouts for silence and launches, and in a long run the longest grace
@@ -43,9 +43,9 @@ impl World {
         let Stage::Faulting { until } = self.stage else { return };
         self.after(0..=until / 30, Event::InjectFault);
         let Some(&fault) = self.rng.choice(&self.enabled) else { return };
-        let (node, lasting) = (self.rng.usize(..self.nodes.len()), self.random_duration());
-        if self.inject_into_group(fault, lasting) || self.inject_into_node(fault, node, lasting) {
-            trace!(self, "for {lasting} ms, and if on a node then on n{node}:");
+        let (node, duration) = (self.rng.usize(..self.nodes.len()), self.random_duration());
+        if self.inject_into_group(fault, duration) || self.inject_into_node(fault, node, duration) {
+            trace!(self, "for {duration} ms, and if on a node then on n{node}:");
             self.fired(fault);
         }
     }
@@ -55,22 +55,22 @@ impl World {
         let faults = [Fault::LeaderChanged, Fault::LeaderDeposedUnawares, Fault::LeadershipRestarted];
         let fault = faults[self.rng.usize(..faults.len())];
         if self.maybe_inject(fault, 25) {
-            let lasting = self.random_duration();
-            self.inject_into_group(fault, lasting);
+            let duration = self.random_duration();
+            self.inject_into_group(fault, duration);
         }
     }
 
-    fn inject_into_group(&mut self, fault: Fault, lasting: Millis) -> bool {
-        let (size, end) = (self.group.replicas.len(), self.now + lasting);
+    fn inject_into_group(&mut self, fault: Fault, duration: Millis) -> bool {
+        let (size, end) = (self.group.replicas.len(), self.now + duration);
         let replica = self.rng.usize(..size);
         match (fault, self.group.leading) {
             (Fault::LeaderChanged, Some(_)) => self.depose(0),
-            (Fault::LeaderDeposedUnawares, Some(_)) if size > 1 => self.depose(lasting.min(20_000)),
+            (Fault::LeaderDeposedUnawares, Some(_)) if size > 1 => self.depose(duration.min(20_000)),
             (Fault::LeadershipRestarted, Some(leader)) => self.restart_leadership(leader),
             (Fault::LeaderFrozen, Some(leader)) => {
                 self.freeze(leader, end);
-                if size > 1 && lasting > 500 {
-                    self.depose(lasting + 200);
+                if size > 1 && duration > 500 {
+                    self.depose(duration + 200);
                 }
             }
             (Fault::Outage, _) => (0..size).for_each(|replica| self.crash_controller(replica, end)),
@@ -79,9 +79,9 @@ impl World {
                 self.crash_all_hosts(end);
                 (0..self.nodes.len()).for_each(|node| self.reboot_node(node, end));
             }
-            (Fault::ControllerRestarted, _) => self.crash_controller(replica, self.now + lasting / 4),
+            (Fault::ControllerRestarted, _) => self.crash_controller(replica, self.now + duration / 4),
             (Fault::SnapshotInstalled, Some(leader)) => return self.install_snapshot(leader, replica),
-            (Fault::Restored, Some(leader)) => return self.back_up(leader, lasting),
+            (Fault::Restored, Some(leader)) => return self.back_up(leader, duration),
             (Fault::ClockSkewed, _) => self.group.replicas[replica].skew = self.rng.i64(-1500..=1500),
             (Fault::MinorityClockStepped, _) if replica < size / 2 => {
                 self.group.replicas[replica].step = self.clock_step() * [1, 1, 3000][self.rng.usize(..3)];
@@ -108,8 +108,8 @@ impl World {
         self.rng.i64(-most..=most)
     }
 
-    fn inject_into_node(&mut self, fault: Fault, node: usize, lasting: Millis) -> bool {
-        let end = self.now + lasting;
+    fn inject_into_node(&mut self, fault: Fault, node: usize, duration: Millis) -> bool {
+        let end = self.now + duration;
         let (node, gpu) = match self.reserved_gpu() {
             Some(reserved) if fault == Fault::ReservedGpuFellOffBus => reserved,
             None if fault == Fault::ReservedGpuFellOffBus => return false,
@@ -125,7 +125,7 @@ impl World {
             Fault::GpuFellOffBus | Fault::ReservedGpuFellOffBus => trouble(GpuTrouble::Lost),
             Fault::GpuVanished => trouble(GpuTrouble::Vanished),
             Fault::DriverFailed => trouble(GpuTrouble::NoDriver),
-            Fault::GpuSquatted => trouble(GpuTrouble::Squatted),
+            Fault::GpuUsedByStranger => trouble(GpuTrouble::UsedByStranger),
             Fault::NodePartitioned => self.partition(node, end),
             // With a second node cut off, it would be a mass silence.
             Fault::NodeLostUnderWork if self.nodes.iter().all(|node| node.partitioned_until <= self.now) => {
@@ -145,7 +145,7 @@ impl World {
                 (usize::from(self.rng.bool())..self.nodes.len()).for_each(|node| self.partition(node, end));
             }
             Fault::SessionBroken => return self.break_session(node),
-            Fault::AgentRestarted => self.kill_agent(node, self.now + lasting / 2),
+            Fault::AgentRestarted => self.kill_agent(node, self.now + duration / 2),
             Fault::AgentKilledMidWrite => {
                 self.nodes[node].host.effects_until_death = Some(self.rng.u32(..6));
                 return false;
@@ -159,7 +159,7 @@ impl World {
                 self.wake(node);
             }
             Fault::NodeDiskFull => {
-                (self.nodes[node].host.disk_full, self.checker.a_disk_was_full) = (true, true);
+                (self.nodes[node].host.disk_full, self.checker.disk_was_full) = (true, true);
                 self.checker.damage(node, end);
                 self.at(end, Event::Repair(Repair::Disk(node)));
             }
@@ -173,8 +173,8 @@ impl World {
         let live = self.checker.ledger().allocations_from(AllocationId(0));
         let running = live.filter(|live| live.submission.kind == Kind::Reservation && live.run().is_some());
         let shares = running.flat_map(|reservation| reservation.held_shares());
-        let gpus =
-            shares.flat_map(|it| it.gpus.iter().map(|gpu| (self.checker.node_number(&it.node), gpu.index as usize)));
+        let gpus = shares
+            .flat_map(|share| share.gpus.iter().map(|gpu| (self.checker.node_number(&share.node), gpu.index as usize)));
         self.rng.choice(Vec::from_iter(gpus))
     }
 
@@ -199,8 +199,8 @@ impl World {
         // Quarters of an hour, as from a hardware clock in local time.
         self.group.common_step = if self.one_in(3) { 0 } else { self.rng.i64(-12..=12) * 900_000 };
         if !self.one_in(4) {
-            let mended = end + self.rng.u64(..20_000);
-            self.at(mended, Event::Repair(Repair::AllClocks));
+            let repaired = end + self.rng.u64(..20_000);
+            self.at(repaired, Event::Repair(Repair::AllClocks));
         }
     }
 

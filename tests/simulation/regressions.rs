@@ -23,7 +23,7 @@ const TIMEOUT: Millis = 60_000;
 fn scenario(script: impl Fn(&mut World)) {
     for seed in 0..SEEDS {
         let mut world = World::new(seed, Setup::default());
-        (world.stage, world.checker.all_is_well) = (Stage::Scripted, false);
+        (world.stage, world.checker.is_undisturbed) = (Stage::Scripted, false);
         world.begin();
         world.wait_until("every node is up", |world| {
             world.checker.ledger().fleet().nodes().count() == world.nodes.len()
@@ -151,10 +151,13 @@ fn a_restore_stops_no_command_of_a_reservation_that_was_renewed_since_the_backup
         world.exec(reservation, 50_000);
         world.wait_until("the command is launched", |world| world.seen(Seen::ExecTasksLaunched) == 2);
         world.restore();
-        world.wait_until("the nodes have told all", |world| !world.checker.is_recovering());
+        world.wait_until("the nodes have reported everything", |world| !world.checker.is_recovering());
         world.wait(5000);
         let attempts = &world.nodes[0].agent.as_ref().unwrap().status.report.attempts;
-        assert_eq!(Vec::from_iter(attempts.iter().map(|it| (it.id.unwrap().number, it.released))), [(2, false)]);
+        assert_eq!(
+            Vec::from_iter(attempts.iter().map(|attempt| (attempt.id.unwrap().number, attempt.released))),
+            [(2, false)]
+        );
         assert!(attempts[0].steps.iter().any(|step| step.ending.is_none()));
         world.exec(reservation, 100);
         world.wait_until("the next is launched", |world| world.seen(Seen::ExecTasksLaunched) == 3);
@@ -183,7 +186,7 @@ fn a_restore_stops_no_job_on_a_node_that_was_dead_in_the_backup_and_has_returned
         });
         world.wait(2000);
         world.nodes[0].partitioned_until = 0;
-        world.wait_until("the nodes have told all", |world| !world.checker.is_recovering());
+        world.wait_until("the nodes have reported everything", |world| !world.checker.is_recovering());
         assert_eq!(world.live(job).outcome(), None);
     });
 }

@@ -46,11 +46,11 @@ impl Controller {
             Some(timeout(COMPARE_TIMEOUT, peer.compare(header)).await.ok()?.ok()?.get_ref().digest)
         };
         let mut answers: FuturesUnordered<_> = self.membership().voter_ids().map(ask).collect();
-        let (voters, mut tally) = (answers.len(), BTreeMap::<u64, usize>::new());
+        let (voters, mut votes) = (answers.len(), BTreeMap::<u64, usize>::new());
         while let Some(answer) = answers.next().await {
             let Some(digest) = answer else { continue };
             self.integrity.check_against(Checksum { digest, ..own });
-            let count = tally.entry(digest).or_default();
+            let count = votes.entry(digest).or_default();
             *count += 1;
             if *count * 2 > voters {
                 return if digest == own.digest { DigestVote::Agrees } else { DigestVote::Differs };

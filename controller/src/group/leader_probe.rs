@@ -18,7 +18,8 @@ const HEARTBEAT_SKEW: Duration = Duration::from_millis(10);
 
 pub async fn keep_probing_leader(controller: Arc<Controller>) {
     let lease = Duration::from_millis(controller.tuning.election_max_ms);
-    while let Ok((vote, heard)) = controller.raft.with_raft_state(|it| (*it.vote_ref(), it.vote_last_modified())).await
+    while let Ok((vote, heard)) =
+        controller.raft.with_raft_state(|state| (*state.vote_ref(), state.vote_last_modified())).await
     {
         // The metrics may still name the last leader when this member has already voted for the next.
         let leader = controller.other_leader().filter(|leader| vote.committed && vote.leader_id.node_id == leader.id);
@@ -26,13 +27,14 @@ pub async fn keep_probing_leader(controller: Arc<Controller>) {
             sleep(lease / 2).await;
             continue;
         };
-        let ahead = controller.membership().voter_ids().filter(|&id| id != leader.id && id < controller.id).count();
-        let due = lease + HEARTBEAT_SKEW + lease / 6 * ahead as u32;
+        let earlier_candidates =
+            controller.membership().voter_ids().filter(|&id| id != leader.id && id < controller.id).count();
+        let due = lease + HEARTBEAT_SKEW + lease / 6 * earlier_candidates as u32;
         match due.checked_sub(openraft::Instant::elapsed(&heard)) {
-            Some(left) => sleep(left).await,
+            Some(remaining) => sleep(remaining).await,
             None => {
-                let knock = timeout(lease, TcpStream::connect(&leader.address)).await;
-                if knock.is_ok_and(|answer| answer.is_err_and(|error| error.kind() == ConnectionRefused)) {
+                let probe = timeout(lease, TcpStream::connect(&leader.address)).await;
+                if matches!(probe, Ok(Err(error)) if error.kind() == ConnectionRefused) {
                     let _ = controller.raft.trigger().elect(true).await;
                 }
                 sleep(lease).await;

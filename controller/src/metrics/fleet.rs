@@ -94,8 +94,8 @@ fn queue_counts(ledger: &Ledger) -> ([u64; 4], Option<Time>) {
 }
 
 pub async fn report(controller: &Controller, leadership: &Leadership, scrape: &mut Scrape) -> Result<(), Status> {
-    let (now, mut census, mut after) = (leadership.clock().now, FleetCounts::default(), Some(String::new()));
-    NODE_STATES.iter().for_each(|&state| census.nodes.add([("state", &state_label(state))], false));
+    let (now, mut fleet_counts, mut after) = (leadership.clock().now, FleetCounts::default(), Some(String::new()));
+    NODE_STATES.iter().for_each(|&state| fleet_counts.nodes.add([("state", &state_label(state))], false));
     while let Some(last) = after.take() {
         let piece = controller.read(move |committed, _| {
             let ledger = &committed.state.ledger;
@@ -104,21 +104,21 @@ pub async fn report(controller: &Controller, leadership: &Leadership, scrape: &m
         });
         for (name, node) in piece.await? {
             let session = leadership.sessions.get(&name);
-            census.connected += u64::from(session.is_some());
+            fleet_counts.connected += u64::from(session.is_some());
             let load = session.and_then(|session| session.load());
-            census.count(&v1::Node { load, ..node }, now);
+            fleet_counts.count(&v1::Node { load, ..node }, now);
             after = Some(name.to_string());
         }
     }
     let (counts, oldest) = controller.read(|committed, _| Ok(queue_counts(&committed.state.ledger))).await?;
 
-    scrape.gauge("agents_connected", "Agents that have a session with the leader", census.connected);
-    scrape.gauges("nodes", "Nodes in each state", census.nodes.0);
-    scrape.gauges("node_not_up", "1 for each node that is not up", census.nodes_not_up.0);
-    scrape.gauges("node_faulty_gpus", "GPUs out of service, on each node that has any", census.faulty.0);
-    scrape.gauges("gpus", "GPUs by type and state", census.gpus.0);
-    scrape.gauges("user_gpus", "GPUs that each user holds", census.held.0);
-    scrape.gauges("user_idle_gpus", "Held GPUs that have been unused for ten minutes", census.idle.0);
+    scrape.gauge("agents_connected", "Agents that have a session with the leader", fleet_counts.connected);
+    scrape.gauges("nodes", "Nodes in each state", fleet_counts.nodes.0);
+    scrape.gauges("node_not_up", "1 for each node that is not up", fleet_counts.nodes_not_up.0);
+    scrape.gauges("node_faulty_gpus", "GPUs out of service, on each node that has any", fleet_counts.faulty.0);
+    scrape.gauges("gpus", "GPUs by type and state", fleet_counts.gpus.0);
+    scrape.gauges("user_gpus", "GPUs that each user holds", fleet_counts.held.0);
+    scrape.gauges("user_idle_gpus", "Held GPUs that have been unused for ten minutes", fleet_counts.idle.0);
     let states = LIVE_STATES.map(|state| vec![("state", state.to_string())]);
     scrape.gauges("allocations", "Live allocations in each state", states.into_iter().zip(counts));
     let waited_s = oldest.map_or(0, |submitted| now.since(submitted).millis() / 1000);
@@ -142,9 +142,9 @@ mod tests {
             load: Some(v1::Load { gpus: vec![load], ..Default::default() }),
             ..Default::default()
         };
-        let mut census = FleetCounts::default();
-        census.count(&node, Time::from_millis(held_s * 1000));
-        census.idle.0.into_values().sum()
+        let mut fleet_counts = FleetCounts::default();
+        fleet_counts.count(&node, Time::from_millis(held_s * 1000));
+        fleet_counts.idle.0.into_values().sum()
     }
 
     #[test]

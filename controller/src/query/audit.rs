@@ -7,7 +7,7 @@ use berth_proto::v1::{self, audit_report};
 
 use crate::state::{State, Tables};
 
-const MAX_BREACHES_SHOWN: usize = 1000;
+const MAX_VIOLATIONS_SHOWN: usize = 1000;
 
 /// Reads what is on disk and not what is in memory, so it takes no lock and also checks the stored form.
 pub fn audit_tables(tables: &impl Tables) -> io::Result<v1::AuditReport> {
@@ -23,16 +23,16 @@ pub fn audit_tables(tables: &impl Tables) -> io::Result<v1::AuditReport> {
         }
     }
     let report = audit(state.ledger.fleet(), &records);
-    let breach = |breach: Violation| audit_report::Breach {
-        guarantee: breach.guarantee.to_owned(),
-        allocations: breach.allocations.iter().map(|id| id.0).collect(),
-        detail: breach.detail,
+    let violation = |violation: Violation| audit_report::Breach {
+        guarantee: violation.guarantee.to_owned(),
+        allocations: violation.allocations.iter().map(|id| id.0).collect(),
+        detail: violation.detail,
     };
     Ok(v1::AuditReport {
         allocations: report.allocations + unreadable.len() as u64,
         gpu_windows: report.gpu_windows,
         exceptions: report.exceptions,
-        breaches: unreadable.into_iter().chain(report.violations).take(MAX_BREACHES_SHOWN).map(breach).collect(),
+        breaches: unreadable.into_iter().chain(report.violations).take(MAX_VIOLATIONS_SHOWN).map(violation).collect(),
         revision: state.revision(),
     })
 }

@@ -63,20 +63,20 @@ impl Filter {
 
     pub fn matches(&self, allocation: &Allocation) -> bool {
         let shares = || allocation.placement().into_iter().flat_map(|placement| &placement.shares);
-        let meets = |during: Window| {
+        let overlaps = |during: Window| {
             allocation.visible_window().is_some_and(|held| held.end > during.start && held.start < during.end)
         };
-        let terms = &allocation.request().options;
+        let options = &allocation.request().options;
         (self.ids.is_empty() || self.ids.contains(&allocation.id))
             && self.user.as_ref().is_none_or(|user| *user == allocation.submission.user)
             && (self.states.is_empty() || self.states.contains(&allocation.state().into()))
             && self.node.as_ref().is_none_or(|node| shares().any(|share| share.node == *node))
             && self.gpu.as_ref().is_none_or(|uuid| shares().flat_map(|share| &share.gpus).any(|gpu| gpu.uuid == *uuid))
-            && (self.account.is_none() || self.account == terms.account)
-            && self.array.is_none_or(|array| array == terms.task.map_or(allocation.id, |task| task.array))
-            && (self.within.is_none() || self.within == terms.within)
+            && (self.account.is_none() || self.account == options.account)
+            && self.array.is_none_or(|array| array == options.task.map_or(allocation.id, |task| task.array))
+            && (self.within.is_none() || self.within == options.within)
             && !matches!(allocation.phase, Phase::Ended { at, .. } if at < self.live_since)
-            && self.during.is_none_or(meets)
+            && self.during.is_none_or(overlaps)
             && (self.name.is_empty() || self.name == allocation.submission.name.as_str())
     }
 }

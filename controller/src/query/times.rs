@@ -57,8 +57,8 @@ pub fn allocation_in_utc(header: &LedgerHeader, allocation: &Allocation, mut wir
     }
     let v1::Allocation { submitted, start_by, start, end, ended, exceptions, moves, request, reason, released, .. } =
         &mut wire;
-    let exceptions = exceptions.iter_mut().flat_map(|it| [&mut it.at, &mut it.promised]);
-    let moves = moves.iter_mut().flat_map(|it| [&mut it.at, &mut it.from, &mut it.to]);
+    let exceptions = exceptions.iter_mut().flat_map(|exception| [&mut exception.at, &mut exception.promised]);
+    let moves = moves.iter_mut().flat_map(|moved| [&mut moved.at, &mut moved.from, &mut moved.to]);
     let times = [submitted, start_by, start, end, ended].into_iter().chain(exceptions).chain(moves);
     convert(times.flatten().chain(released.values_mut()).chain(of_request(request)), |stored| offset.to_utc(stored));
     *reason = offset.message_in_utc(reason);

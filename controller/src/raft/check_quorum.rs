@@ -23,19 +23,22 @@ impl CheckQuorum {
 
     /// A leader that gets no answers sends for `timeout`, pauses for as long, and so on. It keeps trying because the
     /// others may only be down.
-    pub async fn keep_checking(self, raft: Raft, patience: Duration) {
+    pub async fn keep_checking(self, raft: Raft, timeout: Duration) {
         let mut elected = None;
         loop {
             let alone = raft.server_metrics().borrow_watched().membership_config.voter_ids().count() == 1;
-            let unanswered = raft.as_leader().ok().filter(|_| !alone).map(|leader| {
+            let unanswered_for = raft.as_leader().ok().filter(|_| !alone).map(|leader| {
                 let term = leader.to_committed_leader_id();
                 elected.take_if(|(earlier, _)| *earlier != term);
                 let (_, since) = elected.get_or_insert((term, std::time::Instant::now()));
                 leader.last_quorum_acked().map_or(since.elapsed(), |at| at.elapsed())
             });
-            let quiet = unanswered.is_some_and(|time| time.as_millis() / patience.as_millis() % 2 == 1);
-            self.0.store(quiet, Ordering::Relaxed);
-            tokio::time::sleep(patience / 20).await;
+            let is_paused = unanswered_for.is_some_and(|time| {
+                let periods = time.as_millis() / timeout.as_millis();
+                periods % 2 == 1
+            });
+            self.0.store(is_paused, Ordering::Relaxed);
+            tokio::time::sleep(timeout / 20).await;
         }
     }
 }

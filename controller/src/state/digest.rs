@@ -36,7 +36,9 @@ impl State {
         let whole =
             [self.header_row().1.unwrap_or_default(), v1::Graph::from(&**ledger.fleet().graph()).encode_to_vec()];
         let nodes = ledger.fleet().nodes().map(|node| store::Node::from(&**node).encode_to_vec());
-        let live = ledger.allocations_from(AllocationId(0)).map(|it| store::Allocation::from(&***it).encode_to_vec());
+        let live = ledger
+            .allocations_from(AllocationId(0))
+            .map(|allocation| store::Allocation::from(&***allocation).encode_to_vec());
         whole.into_iter().chain(nodes).chain(live).for_each(|bytes| add(&mut hash, Some(&bytes)));
         self.digest = hash.digest();
     }

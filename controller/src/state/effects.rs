@@ -25,13 +25,13 @@ pub struct Effects {
     pub rows: Vec<RowChange>,
     /// Nodes whose orders may have changed.
     pub nodes_to_tell: BTreeSet<NodeName>,
-    pub revised: Vec<AllocationDiff>,
+    pub diffs: Vec<AllocationDiff>,
     /// Each allocation as it was after a change that has a revision, in order.
     pub events: Vec<Arc<Allocation>>,
     pub declined: Option<Declined>,
     /// These two are gathered into a few rows at the end of the proposal, since each row has a fixed cost.
     pub(super) stored_events: store::Events,
-    pub(super) receipts: BTreeMap<Time, Vec<store::Receipt>>,
+    pub(super) idempotency_records: BTreeMap<Time, Vec<store::Receipt>>,
     /// Set if the proposal prunes what ended before this time.
     pub(super) history_before: Option<Time>,
 }

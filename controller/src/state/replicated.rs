@@ -34,8 +34,8 @@ impl State {
         }
         for row in tables.scan(keys::IDEMPOTENCY_RECORDS) {
             let store::Receipts { at, receipts } = Message::decode(&*row?.1)?;
-            for receipt in receipts {
-                state.ledger.restore_idempotency_record(Time::from_millis(at), receipt.try_into().map_err(invalid)?);
+            for record in receipts {
+                state.ledger.restore_idempotency_record(Time::from_millis(at), record.try_into().map_err(invalid)?);
             }
         }
         for refused in tables::decoded::<store::RefusedKey, (_, _)>(tables.scan(keys::REFUSED_KEYS)) {

@@ -65,14 +65,14 @@ impl State {
                     None
                 }
                 Change::RecordKey(record) => {
-                    effects.receipts.entry(entry.time).or_default().push(record.into());
+                    effects.idempotency_records.entry(entry.time).or_default().push(record.into());
                     None
                 }
                 Change::Prune { keys_before, history_before } => {
                     // These deletions go first, so that they remove nothing that this proposal writes.
                     rows.splice(..0, retention::expired_history_rows(tables, *history_before)?);
                     rows.extend(retention::expired_idempotency_rows(tables, *keys_before)?);
-                    effects.receipts.retain(|at, _| at >= keys_before);
+                    effects.idempotency_records.retain(|at, _| at >= keys_before);
                     effects.history_before = Some(*history_before);
                     None
                 }
@@ -113,7 +113,7 @@ impl State {
             effects.nodes_to_tell.extend(nodes_to_tell(diff));
         }
         effects.nodes_to_tell.extend(applied.nodes);
-        effects.revised.extend(applied.allocations);
+        effects.diffs.extend(applied.allocations);
     }
 
     fn write_allocation_rows(&mut self, AllocationDiff { before, after }: &AllocationDiff, effects: &mut Effects) {

@@ -38,7 +38,8 @@ pub trait Tables {
     /// Live and ended allocations as they are stored, without the checks for completeness. One that cannot be decoded
     /// gives its id and the cause.
     fn records(&self) -> impl Iterator<Item = io::Result<Result<AllocationRecord, (Option<AllocationId>, io::Error)>>> {
-        let record = |(key, value): Row| decode::<store::Allocation, _>(&value).map_err(|it| (keys::last_id(&key), it));
+        let record =
+            |(key, value): Row| decode::<store::Allocation, _>(&value).map_err(|error| (keys::last_id(&key), error));
         self.scan(keys::LIVE).chain(self.scan(keys::ENDED)).map(move |row| row.map(record))
     }
 
@@ -76,9 +77,9 @@ pub(super) fn stored_events_after<T: Tables + ?Sized>(
         let notices = Vec::from_iter(events.notices()).into_iter().chain(std::iter::repeat(Notice::None));
         Ok(Vec::from_iter(events.allocations.into_iter().zip(notices).skip(earlier)))
     };
-    tables.scan(&keys::events(revision.saturating_add(1))).flat_map(move |row| {
-        let (events, failure) = row.and_then(later).map_or_else(|it| (Vec::new(), Some(Err(it))), |it| (it, None));
-        events.into_iter().map(Ok).chain(failure)
+    tables.scan(&keys::events(revision.saturating_add(1))).flat_map(move |row| match row.and_then(later) {
+        Ok(events) => events.into_iter().map(Ok).collect(),
+        Err(error) => vec![Err(error)],
     })
 }
 

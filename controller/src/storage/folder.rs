@@ -63,7 +63,10 @@ impl DataFolder {
             TryLockError::WouldBlock => OpenError::Locked(path.into()),
             TryLockError::Error(cause) => unusable(cause),
         })?;
-        let (kept, former) = (stored.filter(|it| it.rebuild.is_none()), stored.filter(|it| it.rebuild.is_some()));
+        let (kept, former) = (
+            stored.filter(|identity| identity.rebuild.is_none()),
+            stored.filter(|identity| identity.rebuild.is_some()),
+        );
         let folder = Self {
             path: path.into(),
             database: path.join("db"),

@@ -13,6 +13,7 @@ use super::folder::{DataFolder, FolderIdentity};
 use super::layout::{FORMAT, LOG, POSITION, TABLE_SETS};
 use super::log::LogStore;
 use super::options::options;
+use super::replica::Replica;
 use super::state_machine::StateMachine;
 use super::store::Store;
 use super::types::Membership;
@@ -52,8 +53,8 @@ impl CheckedFolder {
             folder.save_identity(folder.identity).map_err(unusable)?;
         }
         let store = Arc::new(Store::new(db, folder));
-        let machine = StateMachine::load(store.clone()).map_err(|cause| OpenError::reading(&path, cause))?;
-        Ok((LogStore::new(store), machine))
+        let replica = Replica::load(store.clone()).map_err(|cause| OpenError::reading(&path, cause))?;
+        Ok((LogStore::new(store), StateMachine(Arc::new(replica))))
     }
 }
 

@@ -30,7 +30,7 @@ fn proposals(reservations: u64) -> Vec<Vec<u8>> {
             ("ana".parse().unwrap(), "r".parse().unwrap(), number.to_string().parse().unwrap());
         let (id, request) =
             (AllocationId(number), Request { resources, limit, start: Start::Earliest, options: Default::default() });
-        let receipt = IdempotencyRecord {
+        let record = IdempotencyRecord {
             key: KeyDigest::of(&user, &key),
             digest: 7,
             allocation: Some(id),
@@ -65,7 +65,7 @@ fn proposals(reservations: u64) -> Vec<Vec<u8>> {
             by_operator: false,
             work_bytes: 0,
         });
-        vec![Change::Submit { id, submission }, Change::Update { id, version: 1, action }, Change::RecordKey(receipt)]
+        vec![Change::Submit { id, submission }, Change::Update { id, version: 1, action }, Change::RecordKey(record)]
     };
     let mut proposer = Proposer::after(&State::default(), 1);
     let entries = [vec![Change::PutNode(Arc::new(node.clone()))]].into_iter().chain((1..=reservations).map(reserve));

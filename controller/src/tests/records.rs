@@ -1,3 +1,5 @@
+//! The replicated state: the chain of proposals, and what is stored, loaded and pruned.
+
 use berth_ledger::{Action, AllocationId, Change, EndState, Entry, JobHold, KeyDigest, Outcome, Time};
 use prost::Message;
 
@@ -113,7 +115,9 @@ fn a_users_refusals_push_out_only_their_own_oldest_and_expire_with_the_keys() {
         );
     }
     let kept = |replica: &Replica| {
-        let of = |state: &State| Vec::from_iter((1..=4).filter(|&it| state.ledger.refused_key(digest(it)).is_some()));
+        let of = |state: &State| {
+            Vec::from_iter((1..=4).filter(|&number| state.ledger.refused_key(digest(number)).is_some()))
+        };
         assert_eq!(of(&replica.state), of(&State::load(&replica.tables).unwrap()));
         of(&replica.state)
     };

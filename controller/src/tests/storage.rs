@@ -1,3 +1,5 @@
+//! The data folder, the log and snapshots, across crashes and damage.
+
 use std::fs;
 use std::io::Read;
 use std::path::{Path, PathBuf};

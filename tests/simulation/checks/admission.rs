@@ -2,7 +2,8 @@
 
 use berth_ledger::{Allocation, AllocationDiff, AllocationId, EndState, Kind, Phase, Span};
 
-use super::{Checker, Violation};
+use super::checker::Checker;
+use super::violation::Violation;
 use crate::call::{Call, Op, USERS};
 use crate::stats::Seen;
 
@@ -14,7 +15,7 @@ impl Checker {
             Some(Op::Create(..)) => before.is_none() && after.request().options.task.is_none(),
             Some(Op::Requeue(_) | Op::RequeueFailed(_)) => before.is_none() && is_waiting,
             Some(Op::NewLimit(id, _) | Op::Extend(id, _)) => {
-                *id == after.id && before.as_ref().is_some_and(|it| it.request().limit != after.request().limit)
+                *id == after.id && before.as_ref().is_some_and(|before| before.request().limit != after.request().limit)
             }
             _ => false,
         };
@@ -49,8 +50,11 @@ impl Checker {
             (&live.submission.kind, &live.submission.user) == (&Kind::Reservation, user) && live.outcome().is_none()
         });
         let left = own.filter_map(|live| live.placement());
-        let reserved: u64 =
-            left.map(|it| it.gpu_count() * it.window.end.since(it.window.start.max(now)).millis()).sum();
+        let reserved: u64 = left
+            .map(|placement| {
+                placement.gpu_count() * placement.window.end.since(placement.window.start.max(now)).millis()
+            })
+            .sum();
         let gpus: u64 = self.ledger.fleet().nodes().map(|node| node.spec.gpus.len() as u64).sum();
         let most = self.ledger.policy().bounds.reserved_per_user;
         if reserved > gpus * most.millis() {
@@ -69,7 +73,8 @@ impl Checker {
         let mut closed_nodes = closed.flat_map(|partition| &partition.nodes).filter(|_| options.within.is_none());
         let is_listed = |name| self.ledger.fleet().node(name).is_some_and(|node| !node.spec.partitions.is_empty());
         let trespasses = account.is_some_and(|account| !account.users.contains(user))
-            || closed_nodes.any(|node| is_listed(node.as_str()) && started.held_shares().any(|it| it.node == *node));
+            || closed_nodes
+                .any(|node| is_listed(node.as_str()) && started.held_shares().any(|share| share.node == *node));
         if trespasses && started.submission.kind != Kind::Maintenance {
             self.violation(
                 Violation::PastPolicy,
@@ -90,7 +95,8 @@ impl Checker {
         let (Phase::Ended { outcome, .. }, Some(progress)) = (&changed.phase, &changed.progress) else { return };
         let tasks = self.milestones.last_results_of(changed.id);
         let is_completed = outcome.end_state == EndState::Completed;
-        self.stats.see_if(is_completed && self.milestones.had_a_failed_task(changed.id), Seen::ArraysMended);
+        self.stats
+            .see_if(is_completed && self.milestones.had_a_failed_task(changed.id), Seen::ArraysCompletedAfterRequeue);
         if progress.stopped.is_none() && is_completed != tasks.iter().all(|&completed| completed) {
             let detail =
                 format!("array {} ends as {:?}; its tasks completed: {tasks:?}", changed.id, outcome.end_state);

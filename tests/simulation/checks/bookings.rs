@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 
 use berth_ledger::{Allocation, AllocationId, Kind, Memory, Share, Window};
 
-use super::{Checker, Violation};
+use super::checker::Checker;
+use super::violation::Violation;
 
 /// A share that has not been released.
 #[derive(Clone, Copy)]
@@ -96,7 +97,7 @@ impl Checker {
         ];
         if let Some((what, _)) = needs.iter().find(|(_, is_met)| !is_met) {
             self.violation(
-                Violation::NotWhole,
+                Violation::Incomplete,
                 format!("allocation {} does not have the {what} it asked for", allocation.id),
             );
         }

@@ -1,6 +1,5 @@
 //! G8: no job is preempted for nobody, no reservation ends over part of its hardware, and no GPU's drain vanishes.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use berth_ledger::{
@@ -9,7 +8,8 @@ use berth_ledger::{
 };
 use berth_planner::NodeOperation;
 
-use super::{Checker, Violation};
+use super::checker::Checker;
+use super::violation::Violation;
 use crate::call::{Call, Op};
 use crate::stats::Seen;
 use crate::time::Millis;
@@ -17,11 +17,9 @@ use crate::time::Millis;
 /// Enough for a leader to notice that a job need not give way.
 const NOTICE_TIMEOUT: Millis = 2000;
 
-/// Since when each job that is cut short has had nothing in its way.
-pub type Unopposed = BTreeMap<AllocationId, Millis>;
-
 fn share_a_device(one: &Share, other: &Share) -> bool {
-    !one.cores.is_disjoint(&other.cores) || one.gpus.iter().any(|gpu| other.gpus.iter().any(|it| it.uuid == gpu.uuid))
+    !one.cores.is_disjoint(&other.cores)
+        || one.gpus.iter().any(|gpu| other.gpus.iter().any(|theirs| theirs.uuid == gpu.uuid))
 }
 
 impl Checker {
@@ -36,9 +34,12 @@ impl Checker {
         let is_there = |other: &Allocation, window: Window| {
             window.contains(time) || other.run().is_some() && window.end <= self.ledger.header().time
         };
-        let others = Vec::from_iter(self.others_on_cluster(job.id).filter(|(other, it)| is_there(other, it.window)));
+        let others = Vec::from_iter(
+            self.others_on_cluster(job.id).filter(|(other, placement)| is_there(other, placement.window)),
+        );
         let on_node = |own: &Share| {
-            let shares = || others.iter().flat_map(|(other, _)| other.held_shares()).filter(|it| it.node == own.node);
+            let shares =
+                || others.iter().flat_map(|(other, _)| other.held_shares()).filter(|share| share.node == own.node);
             let size_mib = self.hardware[self.node_number(&own.node)].memory_mib;
             shares().any(|share| share_a_device(share, own))
                 || shares().map(|share| share.memory_mib).sum::<u64>() + own.memory_mib > size_mib
@@ -51,7 +52,9 @@ impl Checker {
         let has_pools = job.placement().is_some_and(|placement| !placement.claims.pools.is_empty());
         job.held_shares().any(on_node)
             || job.submission.payers().any(past_cap)
-            || others.iter().any(|(_, it)| !it.claims.groups.is_empty() || has_pools && !it.claims.pools.is_empty())
+            || others
+                .iter()
+                .any(|(_, other)| !other.claims.groups.is_empty() || has_pools && !other.claims.pools.is_empty())
     }
 
     /// Call it before the entry is applied.
@@ -91,7 +94,8 @@ impl Checker {
     /// A job's window is cut only if something needs the rest of it.
     pub(super) fn check_victim(&mut self, AllocationDiff { before, after }: &AllocationDiff, entry: &Entry) {
         let end = |job: &Allocation| Some(job.run()?.placement.window.end).filter(|_| job.is_live());
-        let earlier = before.as_ref().filter(|it| it.attempt == after.attempt && it.request().options.preemptible);
+        let earlier =
+            before.as_ref().filter(|before| before.attempt == after.attempt && before.request().options.preemptible);
         let Some((old, new)) = earlier.and_then(|before| end(before).zip(end(after))) else { return };
         self.stats.see_if(
             new > old && after.request().limit == earlier.expect("it has an end").request().limit,
@@ -115,7 +119,7 @@ impl Checker {
 
     /// Only the loss of all of its nodes, or an operator's removal of one, fails a reservation before its end.
     pub(super) fn check_reservation(&mut self, AllocationDiff { before, after }: &AllocationDiff, calls: &[Call]) {
-        let Some(before) = before.as_ref().filter(|it| it.submission.kind == Kind::Reservation) else { return };
+        let Some(before) = before.as_ref().filter(|before| before.submission.kind == Kind::Reservation) else { return };
         let (Phase::Running(was), Some(is), header) = (&before.phase, after.run(), self.ledger.header().clone()) else {
             return;
         };

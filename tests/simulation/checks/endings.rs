@@ -1,15 +1,15 @@
 //! G6: an attempt that no fault touched on its nodes is not cut short, and is recorded as it really ended.
 
-use std::sync::Arc;
-
 use berth_ledger::{
-    Action, Allocation, AllocationDiff, AllocationId, Change, ClockState, EndState, Entry, Exit, Kind, Ledger,
-    NodeName, Outcome, Phase, Placement, Share, Span, Time,
+    Action, Allocation, AllocationDiff, AllocationId, Change, ClockState, EndState, Entry, Kind, Ledger, Outcome,
+    Phase, Span, Time,
 };
 use berth_proto::v1;
 use berth_proto::v1::ending::Cause;
 
-use super::{Checker, Violation};
+use super::checker::Checker;
+use super::history::{Attempt, Key, key_of};
+use super::violation::Violation;
 use crate::stats::Seen;
 use crate::time::{MAX_STALL, Millis};
 
@@ -18,80 +18,6 @@ const DEADLINE_SLACK: Millis = MAX_STALL + 3100;
 /// The same, plus the longest warning that a job asks for and the time to deliver it.
 const WARNING_SLACK: Millis = DEADLINE_SLACK + 4000;
 const LAUNCH_TIME: Millis = 60_000;
-
-/// The allocation, the epoch and the attempt's number.
-pub type Key = (AllocationId, u64, u32);
-
-pub fn key_of(allocation: &Allocation) -> Option<Key> {
-    Some((allocation.id, allocation.run()?.epoch.0, allocation.attempt))
-}
-
-pub struct Attempt {
-    pub task: Option<berth_ledger::ArrayTask>,
-    pub preemptible: bool,
-    /// After a restore, a user has made a new decision about its allocation.
-    pub overruled: bool,
-    pub abandoned: bool,
-    /// Its own command was launched somewhere.
-    pub ran: bool,
-    pub within: Option<AllocationId>,
-    /// Its user has asked for another run after a node's failure or a preemption.
-    pub may_repeat: bool,
-    pub placement: Arc<Placement>,
-    /// Every set of devices that it has had. A reservation may swap GPUs.
-    devices: Vec<Arc<Placement>>,
-    pub is_reservation: bool,
-    /// Its window has been cut short, even if it got it back.
-    was_cut: bool,
-    /// When its start was decided. `length` is the shortest time that it was ever given, which may be all that a node
-    /// knows of.
-    pub began: Millis,
-    length: Millis,
-    began_in_dispute: bool,
-    /// On how many nodes its own command is to run, and how it has really ended on them.
-    pub commands: usize,
-    endings: Vec<v1::Ending>,
-    pub last_step: u32,
-    /// How the ledger says that it ended.
-    pub verdict: Option<EndState>,
-    /// A user, or a fault on its nodes, played a part in its end.
-    pub excused: bool,
-}
-
-impl Attempt {
-    pub fn allows(&self, node: &NodeName, step: u32, gpus: &[String]) -> bool {
-        let mut shares = self.devices.iter().flat_map(|it| &it.shares).filter(|share| share.node == *node);
-        let is_given = |share: &Share| {
-            let held = share.gpus.iter().map(|gpu| gpu.uuid.as_str());
-            // A reservation's attempt leaves out those that are out of service.
-            held.filter(|&uuid| !self.is_reservation || gpus.iter().any(|gpu| gpu == uuid)).eq(gpus)
-        };
-        step <= self.last_step && shares.any(is_given)
-    }
-
-    pub fn has_had_devices(&self, placement: &Placement) -> bool {
-        self.devices.iter().any(|had| had.shares == placement.shares)
-    }
-
-    fn any(&self, cause: Cause) -> bool {
-        self.endings.iter().any(|ending| ending.cause() == cause)
-    }
-
-    pub fn exit(&self) -> Option<Exit> {
-        self.endings.iter().filter_map(|ending| ending.exit?.decode()).max_by_key(|exit| exit.status())
-    }
-
-    /// How it should be recorded, going by how its tasks really ended. `None` until that is known.
-    fn true_verdict(&self) -> Option<EndState> {
-        match self.exit() {
-            _ if self.any(Cause::BadWork) => Some(EndState::Failed),
-            _ if self.endings.len() < self.commands => None,
-            _ if self.any(Cause::Deadline) => Some(EndState::Timeout),
-            Some(Exit::Code(0)) => Some(EndState::Completed),
-            _ => Some(EndState::Failed),
-        }
-    }
-}
 
 impl Checker {
     pub(super) fn follow_attempt(
@@ -125,7 +51,7 @@ impl Checker {
                 },
                 endings: Vec::new(),
                 last_step: 0,
-                verdict: None,
+                end_state: None,
                 excused: false,
             };
             self.stats.see(Seen::AttemptsStarted);
@@ -146,7 +72,7 @@ impl Checker {
             (attempt.placement, attempt.last_step) = (run.placement.clone(), attempt.last_step.max(run.last_step));
         }
         let Some(before) = before.as_ref().filter(|before| before.run().is_some()) else { return };
-        self.check_not_given_up_whole(before, entry, by_request);
+        self.check_not_rerun_early(before, entry, by_request);
         let is_in_the_way = |change: &Change| {
             let Change::Recover { allocation, .. } = change else { return false };
             allocation.held_shares().any(|share| before.held_shares().any(|own| own.node == share.node))
@@ -162,7 +88,7 @@ impl Checker {
         }
         let attempt = &self.attempts[&key];
         if let (Phase::Ended { run: Some(run), .. }, Some(EndState::Completed | EndState::Failed)) =
-            (&after.phase, attempt.verdict)
+            (&after.phase, attempt.end_state)
             && !attempt.excused
             && attempt.commands > 0
         {
@@ -178,7 +104,7 @@ impl Checker {
     pub(super) fn follow(&mut self, before: &Allocation, action: &Action, by_request: bool) {
         let key = key_of(before).expect("it has started");
         let attempt = &self.attempts[&key];
-        let was_cut_off = self.nodes_of(attempt).any(|node| self.was_just_cut_off(node));
+        let was_cut_off = self.nodes_of(attempt).any(|node| self.was_recently_cut_off(node));
         let is_closed = |id| self.ledger.allocation(id).is_none_or(|reservation| reservation.outcome().is_some());
         let is_excused = |outcome: &Outcome| {
             by_request
@@ -199,42 +125,43 @@ impl Checker {
             }
             Action::Stop(outcome) if is_excused(outcome) => {
                 self.stats.see_if(outcome.reason.ends_with("was lost"), Seen::JobsStoppedForLostNodes);
-                (self.attempt(key).verdict, self.attempt(key).excused) = (Some(outcome.end_state), true);
+                (self.attempt(key).end_state, self.attempt(key).excused) = (Some(outcome.end_state), true);
             }
             Action::Stop(outcome) => {
                 let is_earlier = key.1 < self.ledger.header().epoch.0;
                 let may_be_behind = is_earlier || self.ledger.header().clock != ClockState::Trusted;
-                let is_true = match (attempt.commands, attempt.true_verdict()) {
+                let is_true = match (attempt.commands, attempt.true_end_state()) {
                     // The ledger that was lost in a restore had recorded the same, or the launch was lost with that
                     // ledger.
-                    _ if is_earlier && attempt.verdict == Some(outcome.end_state) => true,
+                    _ if is_earlier && attempt.end_state == Some(outcome.end_state) => true,
                     _ if is_earlier && outcome.end_state == EndState::NodeFail && self.unlaunched(key) > 0 => true,
                     (0, _) => match outcome.end_state {
                         // Its node released it at its deadline, which comes before the end of its window.
                         EndState::Completed
-                            if may_be_behind && self.has_had(attempt, attempt.length, DEADLINE_SLACK) =>
+                            if may_be_behind && self.may_have_run_for(attempt, attempt.length, DEADLINE_SLACK) =>
                         {
                             true
                         }
                         EndState::Completed => self.ledger.header().time >= attempt.placement.window.end,
                         _ if attempt.length < before.request().limit.millis() - attempt.placement.margin.millis() => {
-                            self.has_had(attempt, attempt.length, DEADLINE_SLACK)
+                            self.may_have_run_for(attempt, attempt.length, DEADLINE_SLACK)
                         }
-                        _ => self.clocks_were_stepped && self.has_had(attempt, attempt.length, 0),
+                        _ => self.clocks_were_stepped && self.may_have_run_for(attempt, attempt.length, 0),
                     },
-                    (_, Some(verdict)) if verdict == outcome.end_state => true,
+                    (_, Some(end_state)) if end_state == outcome.end_state => true,
                     (_, Some(EndState::Timeout | EndState::Failed)) if outcome.requeue || before.work_lost => {
                         self.stats.see(Seen::JobsPreempted);
                         // Its node may not have heard of a later end in time.
                         let was_sooner = attempt.was_cut || attempt.length < before.request().limit.millis();
-                        let missed_reprieve = was_sooner && self.has_had(attempt, attempt.length, WARNING_SLACK);
+                        let missed_reprieve =
+                            was_sooner && self.may_have_run_for(attempt, attempt.length, WARNING_SLACK);
                         before.request().options.preemptible && (before.is_cut_short() || missed_reprieve || is_earlier)
                     }
                     // Its orders never got through to some node.
                     _ => {
                         outcome.end_state == EndState::NodeFail
                             && self.unlaunched(key) > 0
-                            && self.has_had(attempt, attempt.length.min(LAUNCH_TIME), DEADLINE_SLACK)
+                            && self.may_have_run_for(attempt, attempt.length.min(LAUNCH_TIME), DEADLINE_SLACK)
                     }
                 };
                 self.stats.see_if(outcome.end_state == EndState::Timeout, Seen::TimeoutsChecked);
@@ -242,7 +169,7 @@ impl Checker {
                     let detail = format!("{key:?} ends {outcome:?}, though its tasks ended {:?}", attempt.endings);
                     self.violation(Violation::Disturbed, detail);
                 }
-                self.attempt(key).verdict = Some(outcome.end_state);
+                self.attempt(key).end_state = Some(outcome.end_state);
             }
             _ => {}
         }
@@ -252,10 +179,10 @@ impl Checker {
         let Some(attempt) = self.attempts.get(&key) else { return };
         let had_cause = match ending.cause() {
             Cause::Exited | Cause::BadWork | Cause::OutOfMemory => true,
-            Cause::Deadline => self.has_had(attempt, attempt.length, DEADLINE_SLACK),
-            Cause::Stopped => step != 0 || attempt.verdict.is_some(),
+            Cause::Deadline => self.may_have_run_for(attempt, attempt.length, DEADLINE_SLACK),
+            Cause::Stopped => step != 0 || attempt.end_state.is_some(),
             Cause::NodeFault | Cause::Unspecified => {
-                attempt.verdict.is_some() || self.has_had(attempt, attempt.length, 0)
+                attempt.end_state.is_some() || self.may_have_run_for(attempt, attempt.length, 0)
             }
         };
         if !had_cause && !self.is_damaged(attempt) {
@@ -281,11 +208,11 @@ impl Checker {
                 // A command that spans the node is stopped first.
                 && matches!(&live.phase, Phase::Running(run) if !run.has_step_on(&node))
                 // If the node lost its renewal too before using it, the next renewal waits for the leader's next round.
-                && live.run().is_some_and(|run| run.renewal_on(&node).is_none_or(|it| it.after_step < run.last_step))
+                && live.run().is_some_and(|run| run.renewal_on(&node).is_none_or(|renewal| renewal.after_step < run.last_step))
                 && live.submission.kind == Kind::Reservation;
             if is_open && live.deadline() > Some(now + Span::from_secs(20)) {
                 self.violation(
-                    Violation::Hollow,
+                    Violation::UnusableReservation,
                     format!("reservation {} goes on after a node has released it", live.id),
                 );
             }
@@ -294,7 +221,7 @@ impl Checker {
 
     pub fn gpus_used_to_completion(&self, id: AllocationId) -> Option<usize> {
         let attempt = self.attempts.get(&(id, self.ledger.header().epoch.0, 1))?;
-        let completed = attempt.ran && attempt.verdict == Some(EndState::Completed);
+        let completed = attempt.ran && attempt.end_state == Some(EndState::Completed);
         completed.then(|| attempt.placement.shares.iter().map(|share| share.gpus.len()).sum())
     }
 
@@ -325,7 +252,7 @@ impl Checker {
     ///
     /// Ledger time may gain a twentieth by slewing, and any amount once all clocks have been stepped or an operator has
     /// accepted a later time. Work that began in a dispute may find no room to make up for the step that ends it.
-    fn has_had(&self, attempt: &Attempt, length: Millis, slack: Millis) -> bool {
+    fn may_have_run_for(&self, attempt: &Attempt, length: Millis, slack: Millis) -> bool {
         self.clocks_were_stepped
             || self.time.accepted >= Some(attempt.began)
             || attempt.began_in_dispute && self.time.settled >= Some(attempt.began)

@@ -1,36 +1,16 @@
 //! G5, from the tasks that really run, and what each node has been through.
 
-use std::collections::{BTreeMap, BTreeSet};
-
 use berth_agent::reconciler::AttemptKey;
-use berth_ledger::AllocationId;
 
-use super::endings::Key;
-use super::{Checker, Violation};
+use super::checker::Checker;
+use super::history::{Attempt, Key, attempt_of};
+use super::violation::Violation;
 use crate::node::NodeEvent;
 use crate::stats::Seen;
 use crate::time::Millis;
 
 /// An agent that can reach the leader again has done so within this time.
 const TIME_TO_RECONNECT: Millis = 4500;
-
-#[derive(Default)]
-pub struct NodeHistory {
-    /// The steps that are running, with the GPUs of each.
-    pub live: BTreeMap<(AttemptKey, u32), Vec<String>>,
-    launched: BTreeSet<(AttemptKey, u32)>,
-    /// The end of the last fault that could harm its jobs.
-    damaged_until: Option<Millis>,
-    /// The end of the last fault that kept it from the leader.
-    pub cut_off_until: Option<Millis>,
-    /// When the ledger last marked it silent, and when it last marked it lost.
-    pub silent_since: Millis,
-    pub lost_since: Millis,
-}
-
-pub(super) fn attempt_of(key: AttemptKey) -> Key {
-    (AllocationId(key.allocation), key.epoch, key.number)
-}
 
 impl Checker {
     pub fn damage(&mut self, node: usize, until: Millis) {
@@ -41,7 +21,7 @@ impl Checker {
         self.nodes[node].cut_off_until = self.nodes[node].cut_off_until.max(Some(until));
     }
 
-    pub(super) fn was_just_cut_off(&self, node: usize) -> bool {
+    pub(super) fn was_recently_cut_off(&self, node: usize) -> bool {
         self.nodes[node].cut_off_until.is_some_and(|until| until + TIME_TO_RECONNECT >= self.decided)
     }
 
@@ -62,10 +42,10 @@ impl Checker {
     /// A reservation has one run, however many attempts its nodes are given.
     pub(super) fn run_of(&self, key: AttemptKey) -> AttemptKey {
         let first = AttemptKey { number: 1, ..key };
-        if self.attempts.get(&attempt_of(first)).is_some_and(|it| it.is_reservation) { first } else { key }
+        if self.attempts.get(&attempt_of(first)).is_some_and(|attempt| attempt.is_reservation) { first } else { key }
     }
 
-    pub fn happened(&mut self, node: usize, node_event: NodeEvent) {
+    pub fn on_node_event(&mut self, node: usize, node_event: NodeEvent) {
         match node_event {
             NodeEvent::Launched { attempt, step, gpus } => self.launched(node, self.run_of(attempt), step, gpus),
             NodeEvent::Ended { attempt, step, ending } => {
@@ -96,9 +76,8 @@ impl Checker {
         if !self.nodes[node].launched.insert((key, step)) {
             self.violation(Violation::LaunchedTwice, what());
         }
-        let has_run = |(other, attempt): (&Key, &super::endings::Attempt)| {
-            *other != (id, epoch, number) && attempt.ran && !attempt.may_repeat
-        };
+        let has_run =
+            |(other, attempt): (&Key, &Attempt)| *other != (id, epoch, number) && attempt.ran && !attempt.may_repeat;
         if step == 0 {
             self.check_rerun(attempt_of(key));
         }

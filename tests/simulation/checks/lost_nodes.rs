@@ -2,7 +2,8 @@
 
 use berth_ledger::{Action, Allocation, AllocationId, Change, Entry, Node, NodeCondition, Phase};
 
-use super::{Checker, Violation};
+use super::checker::Checker;
+use super::violation::Violation;
 use crate::stats::Seen;
 use crate::time::Millis;
 
@@ -38,7 +39,7 @@ impl Checker {
     pub fn check_silent_nodes(&mut self) {
         let is_long_since = |time: Millis| time.max(self.steady_since) + TIME_TO_ACT < self.now;
         let history = |node: &Node| &self.nodes[self.node_number(&node.spec.name)];
-        let is_awaited = |it: &NodeCondition| it.silent && !it.dead && !it.lost;
+        let is_awaited = |condition: &NodeCondition| condition.silent && !condition.dead && !condition.lost;
         let overdue = self.ledger.fleet().nodes().filter(|node| is_awaited(&node.condition)).find(|node| {
             is_long_since(history(node).silent_since.max(self.steady_since) + self.time_to_loss(&node.condition))
         });
@@ -61,21 +62,23 @@ impl Checker {
     }
 
     /// A job that none of its nodes has stopped is not run again before its window ends, unless a person says so.
-    pub(super) fn check_not_given_up_whole(&mut self, before: &Allocation, entry: &Entry, by_request: bool) {
+    pub(super) fn check_not_rerun_early(&mut self, before: &Allocation, entry: &Entry, by_request: bool) {
         let Some(run) = before.run() else { return };
         let does = |wanted: fn(&Action) -> bool| {
             entry
                 .changes
                 .iter()
-                .any(|it| matches!(it, Change::Update { id, action, .. } if *id == before.id && wanted(action)))
+                .any(|change| matches!(change, Change::Update { id, action, .. } if *id == before.id && wanted(action)))
         };
         let is_dead = |share: &berth_ledger::Share| {
-            self.ledger.fleet().node(share.node.as_str()).is_some_and(|it| it.condition.dead)
+            self.ledger.fleet().node(share.node.as_str()).is_some_and(|node| node.condition.dead)
         };
         let was_asked =
             by_request || self.writes.requeued.contains(&before.id) || run.placement.shares.iter().any(is_dead);
-        let is_whole = run.released.iter().all(Option::is_none) && !does(|it| matches!(it, Action::Release { .. }));
-        let repeats = does(|it| matches!(it, Action::Abandon { .. })) && does(|it| *it == Action::Requeue);
+        let is_whole =
+            run.released.iter().all(Option::is_none) && !does(|action| matches!(action, Action::Release { .. }));
+        let repeats =
+            does(|action| matches!(action, Action::Abandon { .. })) && does(|action| *action == Action::Requeue);
         if repeats && is_whole && !was_asked && entry.time < run.placement.window.end {
             self.violation(
                 Violation::LostNode,

@@ -1,14 +1,12 @@
 //! G4, from what users were told rather than from the promise that the ledger keeps.
 
-use berth_ledger::{AllocationDiff, Phase, START_TOLERANCE, Start, Window};
+use berth_ledger::{AllocationDiff, Phase, START_TOLERANCE, Start};
 
-use super::{Checker, Violation};
+use super::checker::Checker;
+use super::history::PromisedWindow;
+use super::violation::Violation;
 use crate::call::Op;
 use crate::stats::Seen;
-
-/// The window of a waiting allocation's first booking, or of its first since an exception.
-#[derive(Clone)]
-pub struct PromisedWindow(Window);
 
 impl Checker {
     pub(super) fn check_promise(&mut self, AllocationDiff { before, after }: &AllocationDiff, asked: Option<&Op>) {
@@ -19,14 +17,14 @@ impl Checker {
                 if after.phase == Phase::Queued
                     && (*named == id || options.task.is_some_and(|task| task.array == *named)) =>
             {
-                self.told.remove(&id);
+                self.promised.remove(&id);
             }
             Some(Op::Extend(named, _)) if *named == id => {
-                self.told
+                self.promised
                     .get_mut(&id)
                     .zip(after.placement())
                     .into_iter()
-                    .for_each(|(told, now)| told.0.end = now.window.end);
+                    .for_each(|(promised, now)| promised.0.end = now.window.end);
             }
             _ => {}
         }
@@ -35,18 +33,18 @@ impl Checker {
         let was_booked = before.as_ref().filter(|before| matches!(before.phase, Phase::Booked(_)));
         let fixed = !after.submission.kind.is_job() || matches!(after.request().start, Start::At(_));
         self.stats.see_if(excused, Seen::PromisesExcused);
-        if excused && self.all_is_well {
+        if excused && self.is_undisturbed {
             self.violation(
                 Violation::BrokenPromise,
                 format!("allocation {id} is excused, though nothing has gone wrong"),
             );
         }
         if excused && !fixed {
-            self.told.remove(&id);
+            self.promised.remove(&id);
         }
         let has_started = after.attempt > before.as_ref().map_or(0, |before| before.attempt);
         let Some(placement) = after.placement().filter(|_| has_started || after.run().is_none()) else {
-            if self.told.remove(&id).is_some() && after.phase == Phase::Queued {
+            if self.promised.remove(&id).is_some() && after.phase == Phase::Queued {
                 self.violation(
                     Violation::BrokenPromise,
                     format!("allocation {id} lost its booking with no recorded cause"),
@@ -56,26 +54,27 @@ impl Checker {
         };
         let moved = was_booked.is_some_and(|before| before.placement() != Some(placement));
         self.stats.see_if(moved, Seen::BookingsMoved);
-        let (window, told) = (placement.window, self.told.entry(id).or_insert(PromisedWindow(placement.window)).0);
+        let (window, promised) =
+            (placement.window, self.promised.entry(id).or_insert(PromisedWindow(placement.window)).0);
         let as_asked = match after.request().start {
             Start::Earliest => true,
             Start::NotBefore(time) => window.start >= time,
             Start::At(time) => window.start == time,
         };
-        if !as_asked || window.start > told.start || fixed && window != told {
+        if !as_asked || window.start > promised.start || fixed && window != promised {
             self.violation(
                 Violation::BrokenPromise,
-                format!("allocation {id} was told {told}, and is booked for {window}"),
+                format!("allocation {id} was told {promised}, and is booked for {window}"),
             );
         }
         if let Some(run) = after.run() {
-            self.told.remove(&id);
+            self.promised.remove(&id);
             self.stats.see_if(fixed, Seen::FixedWindowsStarted);
             let may_be_late = fixed && !after.exceptions.is_empty();
-            if run.started < window.start || run.started > told.start + START_TOLERANCE && !may_be_late {
+            if run.started < window.start || run.started > promised.start + START_TOLERANCE && !may_be_late {
                 self.violation(
                     Violation::BrokenPromise,
-                    format!("allocation {id} was told {told}, and started at {}", run.started),
+                    format!("allocation {id} was told {promised}, and started at {}", run.started),
                 );
             }
         }

@@ -1,39 +1,14 @@
 //! A node knows more than a backup does. What it has stored wins, and no job is stopped or run again against that.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use berth_ledger::{Action, AllocationDiff, AllocationId, Change, EndState, Entry, Ledger, Phase, Share};
 use berth_proto::v1;
 
-use super::endings::{Attempt, Key, key_of};
-use super::launches::attempt_of;
-use super::promises::PromisedWindow;
-use super::writes::Writes;
-use super::{Checker, Violation};
+use super::checker::Checker;
+use super::history::{AtBackup, Attempt, Key, Restores, attempt_of, key_of};
+use super::violation::Violation;
 use crate::stats::Seen;
-
-#[derive(Default)]
-pub struct Restores {
-    /// How many attempts the ledger has recorded for each allocation that it knows.
-    recorded: BTreeMap<AllocationId, u32>,
-    /// Those that a user's request has changed since the last restore.
-    asked_about: BTreeSet<AllocationId>,
-    /// From a restore until every node has been reconciled.
-    is_recovering: bool,
-}
-
-impl Restores {
-    pub fn was_asked_about(&self, id: AllocationId) -> bool {
-        self.asked_about.contains(&id)
-    }
-}
-
-/// The part of the checker that follows the ledger, and so goes back with it at a restore.
-pub struct AtBackup {
-    writes: Writes,
-    told: BTreeMap<AllocationId, PromisedWindow>,
-    recorded: BTreeMap<AllocationId, u32>,
-}
 
 fn is_later(id: v1::AttemptId, than: Option<v1::AttemptId>) -> bool {
     than.is_some_and(|than| id.allocation == than.allocation && id.number > than.number)
@@ -41,13 +16,17 @@ fn is_later(id: v1::AttemptId, than: Option<v1::AttemptId>) -> bool {
 
 impl Checker {
     pub fn at_backup(&self) -> AtBackup {
-        AtBackup { writes: self.writes.clone(), told: self.told.clone(), recorded: self.restores.recorded.clone() }
+        AtBackup {
+            writes: self.writes.clone(),
+            promised: self.promised.clone(),
+            recorded: self.restores.recorded.clone(),
+        }
     }
 
-    pub fn restored(&mut self, AtBackup { writes, told, recorded }: AtBackup, ledger: Ledger) {
+    pub fn restored(&mut self, AtBackup { writes, promised, recorded }: AtBackup, ledger: Ledger) {
         self.writes.go_back_to(writes);
         self.writes.requeued.append(&mut self.restores.asked_about);
-        (self.ledger, self.told) = (ledger, told);
+        (self.ledger, self.promised) = (ledger, promised);
         self.unopposed.clear();
         self.restores = Restores { recorded, asked_about: BTreeSet::new(), is_recovering: true };
     }
@@ -62,7 +41,7 @@ impl Checker {
         let is_decided = before.as_ref().is_none_or(|before| before.state() != after.state()) || was_held;
         if by_request && is_decided && self.ledger.header().may_be_restored() {
             if was_held && after.held.is_none() && after.outcome().is_none() {
-                self.check_let_go(after.id, before.as_ref().map_or(0, |before| before.attempt));
+                self.check_hold_released(after.id, before.as_ref().map_or(0, |before| before.attempt));
             }
             self.restores.asked_about.insert(after.id);
             let epoch = self.ledger.header().epoch.0;
@@ -75,14 +54,14 @@ impl Checker {
     }
 
     /// Releasing a job's hold accepts a second run only if the nodes of the first have been given up.
-    fn check_let_go(&mut self, id: AllocationId, recorded: u32) {
+    fn check_hold_released(&mut self, id: AllocationId, recorded: u32) {
         let is_awaited = |share: &Share| {
             let node = self.ledger.fleet().node(share.node.as_str());
             node.is_some_and(|node| node.condition.is_awaited_after_restore())
         };
         let overlooked = self
             .overlooked((id, self.ledger.header().epoch.0, recorded + 1))
-            .find(|(_, attempt)| attempt.placement.shares.iter().any(is_awaited) && !self.a_disk_was_full);
+            .find(|(_, attempt)| attempt.placement.shares.iter().any(is_awaited) && !self.disk_was_full);
         if let Some((&key, _)) = overlooked {
             self.violation(Violation::LaunchedTwice, format!("{id} is let go before its nodes have told of {key:?}"));
         }
@@ -95,7 +74,7 @@ impl Checker {
             _ => None,
         });
         let Some(new) = recovered else { return false };
-        self.told.remove(&new.id);
+        self.promised.remove(&new.id);
         let Some((key, run)) = key_of(new).zip(new.run()) else { return true };
         if self.attempts.get(&key).is_none_or(|attempt| !attempt.has_had_devices(&run.placement)) {
             self.violation(Violation::NotRecovered, format!("{key:?} is recovered, but never had those devices"));
@@ -148,10 +127,12 @@ impl Checker {
             let Some((order, attempt)) = order.zip(self.attempts.get(&key)) else { continue };
             let is_cut = match order.stop {
                 // Another has taken its place.
-                true if orders.assignments.iter().filter_map(|it| it.id).any(|id| is_later(id, stored.id)) => false,
+                true if orders.assignments.iter().filter_map(|other| other.id).any(|id| is_later(id, stored.id)) => {
+                    false
+                }
                 true => {
                     attempt.commands == 0
-                        && attempt.verdict == Some(EndState::Completed)
+                        && attempt.end_state == Some(EndState::Completed)
                         && stored.end_ms > self.ledger.header().time.millis() + 60_000
                 }
                 false => order.end_ms < stored.end_ms,
@@ -180,9 +161,9 @@ impl Checker {
             };
             let is_unknown = match self.restores.recorded.get(&id) {
                 Some(&recorded) => attempt.ran && recorded < number,
-                None => runs && attempt.verdict.is_none() || attempt.ran && attempt.task.is_some_and(waits),
+                None => runs && attempt.end_state.is_none() || attempt.ran && attempt.task.is_some_and(waits),
             };
-            epoch < header.epoch.0 && is_unknown && !attempt.overruled && (runs || !self.a_disk_was_full)
+            epoch < header.epoch.0 && is_unknown && !attempt.overruled && (runs || !self.disk_was_full)
         };
         if let Some((&key, _)) = self.attempts.iter().find(is_missing) {
             self.violation(Violation::NotRecovered, format!("every node is reconciled, but the ledger lacks {key:?}"));

@@ -1,60 +1,13 @@
 //! Caps, throttles and dependencies hold whoever leads.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use berth_ledger::{Allocation, AllocationDiff, AllocationId, Dependency, EndState, Payer, Phase, Span, Time};
+use berth_ledger::{Allocation, AllocationDiff, AllocationId, Dependency, Payer, Span, Time};
 
-use super::{Checker, Violation};
+use super::checker::Checker;
+use super::history::Reached;
+use super::violation::Violation;
 use crate::stats::Seen;
-
-/// How far each allocation has ever come. One that has been run again may have ended in both ways.
-#[derive(Default)]
-pub struct Milestones {
-    reached: BTreeMap<AllocationId, Reached>,
-    arrays: BTreeSet<AllocationId>,
-    /// By array and index.
-    tasks: BTreeMap<(AllocationId, u32), AllocationId>,
-}
-
-#[derive(Clone, Copy, Default)]
-struct Reached {
-    start: bool,
-    success: bool,
-    failure: bool,
-    /// Whether its latest ending was a success.
-    last_success: bool,
-    /// When it first started or ended.
-    began: Option<Time>,
-}
-
-impl Milestones {
-    pub fn note(&mut self, allocation: &Allocation) {
-        self.arrays.extend(allocation.progress.as_ref().map(|_| allocation.id));
-        self.tasks.extend(allocation.request().options.task.map(|task| ((task.array, task.index), allocation.id)));
-        let reached = self.reached.entry(allocation.id).or_default();
-        reached.start |= allocation.attempt > 0 || allocation.progress.as_ref().is_some_and(|it| it.waiting.is_empty());
-        reached.began = reached.began.or(allocation.run().map(|run| run.started));
-        if let Phase::Ended { outcome, at, .. } = &allocation.phase {
-            reached.began.get_or_insert(*at);
-            reached.last_success = outcome.end_state == EndState::Completed;
-            *(if reached.last_success { &mut reached.success } else { &mut reached.failure }) = true;
-        }
-    }
-
-    fn tasks_of(&self, array: AllocationId) -> impl Iterator<Item = Reached> {
-        self.tasks.range((array, 0)..=(array, u32::MAX)).map(|(_, task)| self.reached[task])
-    }
-
-    /// Whether each task completed when it last ended.
-    pub fn last_results_of(&self, array: AllocationId) -> Vec<bool> {
-        self.tasks_of(array).map(|task| task.last_success).collect()
-    }
-
-    pub fn had_a_failed_task(&self, array: AllocationId) -> bool {
-        self.tasks_of(array).any(|task| task.failure)
-    }
-}
 
 impl Checker {
     pub(super) fn check_sharing(&mut self, AllocationDiff { before, after }: &AllocationDiff) {
@@ -81,7 +34,8 @@ impl Checker {
 
     /// The tasks whose last run failed, each after its array.
     pub fn failed_tasks(&self) -> Vec<(AllocationId, AllocationId)> {
-        let has_failed = |task| self.milestones.reached.get(task).is_some_and(|it| it.failure && !it.last_success);
+        let has_failed =
+            |task| self.milestones.reached.get(task).is_some_and(|reached| reached.failure && !reached.last_success);
         self.milestones.tasks.iter().filter(|(_, task)| has_failed(*task)).map(|(key, task)| (key.0, *task)).collect()
     }
 
@@ -117,7 +71,7 @@ impl Checker {
         for dependency in &asker.request().options.dependencies.items {
             let Dependency::After(target, delay) = *dependency else { continue };
             let is_job = !self.milestones.arrays.contains(&target.id);
-            let began = self.milestones.reached.get(&target.id).and_then(|it| it.began).filter(|_| is_job);
+            let began = self.milestones.reached.get(&target.id).and_then(|reached| reached.began).filter(|_| is_job);
             let Some(began) = began.filter(|_| !self.ledger.header().may_be_restored()) else { continue };
             self.stats.see_if(delay > Span::ZERO && start == began + delay, Seen::DelaysKept);
             if start < began + delay {

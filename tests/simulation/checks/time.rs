@@ -3,20 +3,10 @@
 use berth_ledger::{ClockCount, LedgerHeader, Span, Time};
 use berth_planner::CLOCK_TOLERANCE;
 
-use super::{Checker, Violation};
+use super::checker::Checker;
+use super::violation::Violation;
 use crate::stats::Seen;
-use crate::time::{FIRST_UTC, Millis};
-
-#[derive(Default)]
-pub struct TimeHistory {
-    /// The furthest that any leader has rightly been ahead of the true time.
-    furthest_ahead: i64,
-    checked: Millis,
-    /// When an operator last accepted the time. That steps ledger time, and with it every window.
-    pub accepted: Option<Millis>,
-    /// When a dispute last ended, or ledger time stepped in one.
-    pub settled: Option<Millis>,
-}
+use crate::time::FIRST_UTC;
 
 impl Checker {
     fn ahead(&self, time: Time) -> i64 {

@@ -1,35 +1,13 @@
 //! G3: what was acknowledged exists on every leader, and a key has one effect.
 
-use std::collections::{BTreeMap, BTreeSet};
-
-use berth_ledger::{Action, AllocationId, Change, Entry};
+use berth_ledger::{Action, Change, Entry};
 use berth_planner::{SchedulerError, WriteContext, WriteResult};
 
-use super::{Checker, Violation};
+use super::checker::Checker;
+use super::violation::Violation;
 use crate::call::{Call, Op};
 use crate::group::Replica;
 use crate::stats::Seen;
-
-#[derive(Clone, Default)]
-pub struct Writes {
-    /// The result of each call that has been committed.
-    committed: BTreeMap<usize, WriteResult>,
-    acknowledged: BTreeMap<usize, (WriteContext, WriteResult)>,
-    /// Calls of which a try was refused for good.
-    refused: BTreeSet<usize>,
-    /// Cancelled, and not requeued since.
-    cancelled: BTreeSet<AllocationId>,
-    /// Those whose users have asked for another run.
-    pub requeued: BTreeSet<AllocationId>,
-}
-
-impl Writes {
-    /// A restore loses what came after its backup.
-    pub fn go_back_to(&mut self, Self { committed, cancelled, refused, .. }: Self) {
-        self.acknowledged.retain(|call, _| committed.contains_key(call));
-        (self.committed, self.cancelled, self.refused) = (committed, cancelled, refused);
-    }
-}
 
 impl Checker {
     /// Returns the call that the entry carries out, if any.
@@ -37,15 +15,15 @@ impl Checker {
         let (mut call, mut creates) = (None, false);
         for change in &entry.changes {
             match change {
-                Change::RecordKey(receipt) => {
-                    let number = *call.insert(receipt.digest as usize);
+                Change::RecordKey(record) => {
+                    let number = *call.insert(record.digest as usize);
                     if self.writes.refused.contains(&number) {
                         self.violation(
                             Violation::DoubledWrite,
                             format!("call {number} took effect after it was refused"),
                         );
                     }
-                    let written = WriteResult { allocation: receipt.allocation, step: receipt.step };
+                    let written = WriteResult { allocation: record.allocation, step: record.step };
                     if self.writes.committed.insert(number, written).is_some() {
                         self.violation(Violation::DoubledWrite, format!("call {number} took effect twice"));
                     }
@@ -114,9 +92,9 @@ impl Checker {
 
     pub(super) fn check_durable(&mut self, Replica { state, tables, .. }: &Replica) {
         let is_kept = |(write, written): &(WriteContext, WriteResult)| {
-            let receipt = state.ledger.idempotency_record(write.key_digest());
+            let record = state.ledger.idempotency_record(write.key_digest());
             let exists = |id| state.find(tables, id).expect("stored records decode").is_some();
-            receipt.is_some_and(|receipt| receipt.allocation == written.allocation)
+            record.is_some_and(|record| record.allocation == written.allocation)
                 && written.allocation.is_none_or(exists)
         };
         if let Some((number, _)) = self.writes.acknowledged.iter().find(|(_, acknowledged)| !is_kept(acknowledged)) {

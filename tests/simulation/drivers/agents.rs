@@ -114,16 +114,16 @@ impl World {
             let lost = node.host.gpu_trouble.as_ref().filter(|(_, trouble)| *trouble == GpuTrouble::Lost);
             agent
                 .reconciler
-                .end_on_lost_gpus(|gpu| lost.filter(|(it, _)| it == gpu).map(|_| "it is off the bus".into()));
+                .end_on_lost_gpus(|gpu| lost.filter(|(uuid, _)| uuid == gpu).map(|_| "it is off the bus".into()));
             let sleep = agent.reconciler.reconcile(now, &mut node.host).saturating_sub(now);
             next_wake = self.now + (sleep.as_millis() as Millis).max(MIN_SLEEP);
         }
-        let has_launched = node.host.events.iter().any(|it| matches!(it, NodeEvent::Launched { .. }));
+        let has_launched = node.host.events.iter().any(|event| matches!(event, NodeEvent::Launched { .. }));
         for node_event in std::mem::take(&mut node.host.events) {
             trace!(self, "n{number}: {}", crate::describe::node_event(&node_event));
             match node_event {
                 NodeEvent::Hazard(fault) => self.fired(fault),
-                node_event => self.checker.happened(number, node_event),
+                node_event => self.checker.on_node_event(number, node_event),
             }
         }
         let died = self.nodes[number].host.agent_died;

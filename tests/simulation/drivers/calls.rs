@@ -26,7 +26,7 @@ impl World {
     pub fn send_command(&mut self, number: usize, call: usize) {
         let leader = self.group.leader(number);
         let is_retry = leader.core.view().idempotency_record(self.calls[call].write.key_digest()).is_some();
-        self.stats.see_if(is_retry, Seen::RetriesAnsweredFromReceipts);
+        self.stats.see_if(is_retry, Seen::RetriesAnsweredFromRecords);
         let replica = leader.replica;
         let command = command_for(&self.calls[call], &self.group.replicas[replica]);
         self.send_to_leader(number, command.into(), ReplyTo::Call(call));

@@ -10,7 +10,7 @@ use crate::world::{Backup, Event, World, trace};
 
 impl World {
     /// Nested requests cannot be recovered without their pools, so no backup is older than those.
-    pub fn back_up(&mut self, leader: usize, lasting: Millis) -> bool {
+    pub fn back_up(&mut self, leader: usize, duration: Millis) -> bool {
         let ledger = self.checker.ledger();
         if self.backup.is_some() || ledger.header().restored || ledger.fleet().graph().vertices().is_empty() {
             return false;
@@ -18,7 +18,7 @@ impl World {
         let replica = self.group.leader(leader).replica;
         let tables = self.group.replicas[replica].tables.clone();
         self.backup = Some(Backup { tables, checker: self.checker.at_backup() });
-        self.after(0..=lasting.clamp(8000, 40_000), Event::Repair(Repair::Restore));
+        self.after(0..=duration.clamp(8000, 40_000), Event::Repair(Repair::Restore));
         // Change a running allocation next, since that is what a restored ledger most needs to learn from its nodes.
         if let Some(id) = self.some_live(|phase| matches!(phase, Phase::Running(_))) {
             let window = self.checker.ledger().allocation(id).and_then(|running| running.visible_window());

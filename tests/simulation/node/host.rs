@@ -20,7 +20,17 @@ pub enum GpuTrouble {
     Lost,
     Vanished,
     NoDriver,
-    Squatted,
+    UsedByStranger,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum HostError {
+    #[error("the agent is dead")]
+    AgentDead,
+    #[error("the disk is full")]
+    DiskFull,
+    #[error("no supervisor reads the instruction")]
+    NoSupervisor,
 }
 
 #[derive(Default)]
@@ -38,7 +48,7 @@ pub struct SimulatedHost {
     now: Millis,
     /// What the boot clock adds to true time.
     boot_offset: i64,
-    stamp: OrdersVersion,
+    orders_version: OrdersVersion,
     records: BTreeMap<AttemptKey, AttemptRecord>,
     endings: BTreeMap<(AttemptKey, u32), v1::Ending>,
     pub results: BTreeMap<AttemptKey, v1::AttemptReport>,
@@ -51,8 +61,8 @@ pub struct SimulatedHost {
 }
 
 impl SimulatedHost {
-    pub fn new(mut dice: Rng) -> Self {
-        Self { boot_offset: dice.i64(0..1_000_000), rng: dice, ..Self::default() }
+    pub fn new(mut rng: Rng) -> Self {
+        Self { boot_offset: rng.i64(0..1_000_000), rng, ..Self::default() }
     }
 
     pub fn since_boot(&self, time: Millis) -> Duration {
@@ -60,7 +70,7 @@ impl SimulatedHost {
     }
 
     pub fn stored(&self) -> (OrdersVersion, Vec<AttemptRecord>) {
-        (self.stamp, self.records.values().cloned().collect())
+        (self.orders_version, self.records.values().cloned().collect())
     }
 
     pub fn is_clear(&self) -> bool {
@@ -70,9 +80,8 @@ impl SimulatedHost {
     /// Supervisors and tasks go on whether or not there is an agent.
     pub fn run_until(&mut self, now: Millis) {
         self.now = now;
-        let Self { rng: dice, hazards, endings, staged, events: happenings, boot_offset, .. } = self;
-        let mut around =
-            Environment { now, boot_offset: *boot_offset, rng: dice, hazards, endings, staged, events: happenings };
+        let Self { rng, hazards, endings, staged, events, boot_offset, .. } = self;
+        let mut around = Environment { now, boot_offset: *boot_offset, rng, hazards, endings, staged, events };
         self.supervisors.values_mut().for_each(|supervisor| supervisor.run(&mut around));
     }
 
@@ -97,45 +106,46 @@ impl SimulatedHost {
         self.rng.choice(Vec::from_iter(running)).map(|supervisor| supervisor.status = SupervisorState::Lost).is_some()
     }
 
-    fn effect(&mut self) -> Result<(), String> {
+    fn effect(&mut self) -> Result<(), HostError> {
         self.agent_died |= self.effects_until_death == Some(0);
         self.effects_until_death = self.effects_until_death.and_then(|count| count.checked_sub(1));
-        if self.agent_died { Err("the agent is dead".to_owned()) } else { Ok(()) }
+        if self.agent_died { Err(HostError::AgentDead) } else { Ok(()) }
     }
 
-    fn write(&mut self) -> Result<(), String> {
-        if self.disk_full { Err("the disk is full".to_owned()) } else { self.effect() }
+    fn write(&mut self) -> Result<(), HostError> {
+        if self.disk_full { Err(HostError::DiskFull) } else { self.effect() }
     }
 
-    fn obstacle(&self, gpu: &String, standing: LockOwner) -> Option<&'static str> {
+    fn obstacle(&self, gpu: &String, lock_owner: LockOwner) -> Option<&'static str> {
         let troubled = |(which, trouble): &(String, _)| which == gpu || *trouble == GpuTrouble::NoDriver;
         if self.gpu_trouble.as_ref().is_some_and(troubled) {
             Some("it cannot be proved empty")
-        } else if self.locks.values().any(|(theirs, locked)| locked.contains(gpu) && !standing.shares_with(*theirs)) {
+        } else if self.locks.values().any(|(theirs, locked)| locked.contains(gpu) && !lock_owner.shares_with(*theirs)) {
             Some("the agent holds its lock")
         } else {
-            let mut others = self.supervisors.values().filter(|supervisor| !standing.shares_with(supervisor.standing));
+            let mut others =
+                self.supervisors.values().filter(|supervisor| !lock_owner.shares_with(supervisor.lock_owner));
             others.any(|supervisor| supervisor.occupies(gpu)).then_some("a job is on it")
         }
     }
 }
 
 impl Machine for SimulatedHost {
-    type Error = String; // BRIDGE
+    type Error = HostError;
 
-    fn store_orders_version(&mut self, stamp: OrdersVersion) -> Result<(), String> {
-        self.write().map(|()| self.stamp = stamp)
+    fn store_orders_version(&mut self, orders_version: OrdersVersion) -> Result<(), HostError> {
+        self.write().map(|()| self.orders_version = orders_version)
     }
 
-    fn store_record(&mut self, record: &AttemptRecord) -> Result<(), String> {
+    fn store_record(&mut self, record: &AttemptRecord) -> Result<(), HostError> {
         self.write().map(|()| drop(self.records.insert(record.key(), record.clone())))
     }
 
-    fn store_ending(&mut self, attempt: AttemptKey, step: u32, ending: &v1::Ending) -> Result<(), String> {
+    fn store_ending(&mut self, attempt: AttemptKey, step: u32, ending: &v1::Ending) -> Result<(), HostError> {
         self.write().map(|()| drop(self.endings.insert((attempt, step), ending.clone())))
     }
 
-    fn load_ending(&mut self, attempt: AttemptKey, step: u32) -> Result<Option<v1::Ending>, String> {
+    fn load_ending(&mut self, attempt: AttemptKey, step: u32) -> Result<Option<v1::Ending>, HostError> {
         Ok(self.endings.get(&(attempt, step)).cloned())
     }
 
@@ -151,15 +161,15 @@ impl Machine for SimulatedHost {
         self.results.iter().filter(|(key, _)| key.epoch < epoch).map(|(_, result)| result.clone()).collect()
     }
 
-    fn claim(&mut self, claimant: &Claimant, standing: LockOwner, gpus: &[String]) -> Poll<GpuFaults> {
+    fn claim(&mut self, claimant: &Claimant, lock_owner: LockOwner, gpus: &[String]) -> Poll<GpuFaults> {
         if *self.tries.entry(claimant.clone()).or_insert_with(|| self.now + self.rng.u64(1..40)) > self.now {
             return Poll::Pending;
         }
         self.tries.remove(claimant);
         let faults: GpuFaults =
-            gpus.iter().filter_map(|gpu| Some((gpu.clone(), self.obstacle(gpu, standing)?.into()))).collect();
+            gpus.iter().filter_map(|gpu| Some((gpu.clone(), self.obstacle(gpu, lock_owner)?.into()))).collect();
         if faults.is_empty() {
-            self.locks.insert(claimant.clone(), (standing, gpus.to_vec()));
+            self.locks.insert(claimant.clone(), (lock_owner, gpus.to_vec()));
         }
         Poll::Ready(faults)
     }
@@ -169,12 +179,12 @@ impl Machine for SimulatedHost {
         self.locks.remove(claimant);
     }
 
-    fn stage_step(&mut self, attempt: AttemptKey, step: &v1::StepOrder) -> Result<(), String> {
+    fn stage_step(&mut self, attempt: AttemptKey, step: &v1::StepOrder) -> Result<(), HostError> {
         let program = Program::of(step.work.as_ref().expect("a staged step has its work"));
         self.write().map(|()| self.staged.extend([((attempt, step.number), program)]))
     }
 
-    fn prepare_launch(&mut self, attempt: AttemptKey) -> Result<(), String> {
+    fn prepare_launch(&mut self, attempt: AttemptKey) -> Result<(), HostError> {
         self.write().map(|()| self.unspawned.extend([attempt]))
     }
 
@@ -182,7 +192,7 @@ impl Machine for SimulatedHost {
         self.unspawned.contains(&attempt)
     }
 
-    fn launch(&mut self, record: &AttemptRecord) -> Result<(), String> {
+    fn launch(&mut self, record: &AttemptRecord) -> Result<(), HostError> {
         self.locks.remove(&Claimant::Attempt(record.key()));
         self.write()?;
         self.unspawned.remove(&record.key());
@@ -191,9 +201,9 @@ impl Machine for SimulatedHost {
         Ok(())
     }
 
-    fn send_instruction(&mut self, attempt: AttemptKey, instruction: Instruction) -> Result<(), String> {
+    fn send_instruction(&mut self, attempt: AttemptKey, instruction: Instruction) -> Result<(), HostError> {
         self.effect()?;
-        self.supervisors.get_mut(&attempt).map(|supervisor| supervisor.tell(instruction)).ok_or("no reader".into())
+        self.supervisors.get_mut(&attempt).map(|supervisor| supervisor.tell(instruction)).ok_or(HostError::NoSupervisor)
     }
 
     fn supervisor_state(&mut self, attempt: AttemptKey) -> SupervisorState {

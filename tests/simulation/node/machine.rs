@@ -96,7 +96,7 @@ impl Node {
                 hardware.gpus.clear();
                 inventory.driver_fault = "no driver".to_owned();
             }
-            Some((_, GpuTrouble::Squatted)) | None => {}
+            Some((_, GpuTrouble::UsedByStranger)) | None => {}
         }
         v1::Inventory { hardware: Some(hardware), ..inventory }
     }

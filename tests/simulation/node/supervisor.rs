@@ -54,7 +54,7 @@ pub struct Environment<'a> {
 
 pub struct Supervisor {
     pub status: SupervisorState,
-    pub standing: LockOwner,
+    pub lock_owner: LockOwner,
     attempt: AttemptKey,
     gpus: Vec<String>,
     grace: Millis,
@@ -76,7 +76,7 @@ impl Supervisor {
         let gpus = record.assignment.share.iter().flat_map(|share| &share.gpus);
         Self {
             status: SupervisorState::Running,
-            standing: LockOwner::of(&record.assignment),
+            lock_owner: LockOwner::of(&record.assignment),
             attempt: record.key(),
             gpus: gpus.map(|gpu| gpu.uuid.clone()).collect(),
             grace: record.assignment.grace_ms,

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use berth_ledger::{
-    AllocationId, EndState, Gpus, Kind, LogPaths, Memory, Node, NodeName, NodeRange, Phase, RequestSpec, Resources,
-    Span, Start, TimeLimit, WarningSignal,
+    Allocation, AllocationId, EndState, Gpus, Kind, LogPaths, Memory, Node, NodeName, NodeRange, Phase, RequestSpec,
+    Resources, Span, Start, TimeLimit, WarningSignal,
 };
 use berth_planner::{NodeOperation, SchedulerError, StepGpus, StepLayout, StepNeeds, WriteContext, WriteResult};
 
@@ -84,8 +84,8 @@ impl World {
             81..85 => self.some_live(|phase| !matches!(phase, Phase::Queued | Phase::Booked(_))).map(Op::Requeue),
             85..88 => Some(Op::Requeue(AllocationId(self.rng.u64(1..=self.checker.ledger().header().next_id.0)))),
             88..98 => self.random_amendment(),
-            98..110 => self.play_with_a_filler(),
-            110..120 => Some(self.play_with_an_array()),
+            98..110 => self.random_preemption_op(),
+            110..120 => Some(self.random_array_op()),
             120..124 => self.tighter_policy().map(Op::SetPolicy),
             _ if self.enabled.is_empty() => None,
             _ => Some(self.random_maintenance()),
@@ -171,7 +171,7 @@ impl World {
     }
 
     /// Starts a long preemptible job, books its node over it, or cancels the booking that it is to give way to.
-    fn play_with_a_filler(&mut self) -> Option<Op> {
+    fn random_preemption_op(&mut self) -> Option<Op> {
         let live = || self.checker.ledger().allocations_from(AllocationId(0));
         let fillers =
             live().filter(|live| live.request().options.preemptible && matches!(live.phase, Phase::Running(_)));
@@ -183,7 +183,10 @@ impl World {
             return Some(create(Kind::StreamedJob, spec, Program::Exits { after: self.rng.u64(..60_000), code: 0 }));
         };
         let placement = filler.placement()?;
-        if let Some(next) = live().find(|it| it.placement().is_some_and(|it| it.window.start == placement.window.end)) {
+        let follows_it = |other: &&Arc<Allocation>| {
+            other.placement().is_some_and(|other| other.window.start == placement.window.end)
+        };
+        if let Some(next) = live().find(follows_it) {
             return Some(if self.rng.u8(..4) == 0 { Op::Hold(next.id) } else { Op::Cancel(next.id, 0) });
         }
         let start = self.checker.ledger_time() + placement.margin + Span::from_secs(self.rng.u64(5..30));
@@ -209,7 +212,7 @@ impl World {
     }
 
     fn random_maintenance(&mut self) -> Op {
-        self.checker.all_is_well = false;
+        self.checker.is_undisturbed = false;
         let unreachable = self.nodes.iter().filter(|node| node.session().is_none()).map(|node| node.spec.name.clone());
         if let Some(node) = self.rng.choice(Vec::from_iter(unreachable)).filter(|_| self.rng.u8(..4) > 0) {
             return Op::Maintain(node, if self.one_in(3) { NodeOperation::Remove } else { NodeOperation::DeclareDead });

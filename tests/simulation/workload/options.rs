@@ -53,11 +53,12 @@ impl World {
 
     pub fn some_reservation(&mut self) -> Option<AllocationId> {
         let live = self.checker.ledger().allocations_from(AllocationId(0));
-        self.rng.choice(Vec::from_iter(live.filter(|live| live.submission.kind == Kind::Reservation).map(|it| it.id)))
+        self.rng
+            .choice(Vec::from_iter(live.filter(|live| live.submission.kind == Kind::Reservation).map(|live| live.id)))
     }
 
     /// Submits a short array, cancels one of its tasks, or runs failed tasks again.
-    pub fn play_with_an_array(&mut self) -> Op {
+    pub fn random_array_op(&mut self) -> Op {
         let live = self.checker.ledger().allocations_from(AllocationId(0));
         let tasks = Vec::from_iter(live.filter(|live| live.request().options.task.is_some()).map(|task| task.id));
         match (self.rng.choice(self.checker.failed_tasks()).filter(|_| !self.one_in(3)), self.rng.choice(tasks)) {

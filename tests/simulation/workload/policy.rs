@@ -57,7 +57,7 @@ impl World {
             }
             _ => {}
         }
-        self.checker.all_is_well &= self.usual_policy()?.sharing == policy.sharing;
+        self.checker.is_undisturbed &= self.usual_policy()?.sharing == policy.sharing;
         Some(policy)
     }
 

@@ -39,7 +39,7 @@ impl Service {
         mut inputs: Streaming<v1::Input>,
     ) -> Result<ReplyStream<v1::InputReceipt>, Status> {
         let v1::input::Target { id, step, node } =
-            required("target", inputs.message().await?.and_then(|it| it.target))?;
+            required("target", inputs.message().await?.and_then(|first| first.target))?;
         let (request, (pipe, stream)) = (v1::LogsRequest { id, step, node, ..Default::default() }, mpsc::channel(4));
         self.request_relay(caller, request, ClientCall::Input(Box::new(inputs), pipe)).await.map(|()| stream.into())
     }

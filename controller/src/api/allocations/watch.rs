@@ -116,7 +116,7 @@ impl Watch {
                 events.pop_if(|last| last.allocation.is_none());
                 events.push(v1::WatchEvent {
                     revision,
-                    allocation: matched.map(|it| describe_allocation(&state.ledger, &it)),
+                    allocation: matched.map(|matched| describe_allocation(&state.ledger, &matched)),
                 });
             }
             Ok(Ok(events))

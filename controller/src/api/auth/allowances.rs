@@ -16,12 +16,36 @@ pub const MAX_COSTLY_CALLS: usize = 4;
 /// The limit for all users together. More would be no faster, and each takes megabytes until it is answered.
 const MAX_CONCURRENT_BATCHES: usize = 4;
 
+/// Allows `rate` requests a second, and at most a second's worth at once.
+struct TokenBucket {
+    rate: f64,
+    tokens: f64,
+    refilled: Instant,
+}
+
+impl TokenBucket {
+    fn full(rate: f64) -> Self {
+        Self { rate, tokens: rate, refilled: Instant::now() }
+    }
+
+    fn try_take(&mut self) -> bool {
+        let now = Instant::now();
+        let earned = now.duration_since(self.refilled).as_secs_f64() * self.rate;
+        self.tokens = (self.tokens + earned).min(self.rate);
+        self.refilled = now;
+        let has_token = self.tokens >= 1.0;
+        if has_token {
+            self.tokens -= 1.0;
+        }
+        has_token
+    }
+}
+
 /// What one user has left of each limit.
 pub struct Allowance {
     who: String,
     limits: Limits,
-    /// Requests in hand, and when that was worked out.
-    bucket: Mutex<(f64, Instant)>,
+    bucket: Mutex<TokenBucket>,
     calls: Arc<Semaphore>,
     streams: Arc<Semaphore>,
     connections: Arc<Semaphore>,
@@ -32,35 +56,31 @@ impl Allowance {
     fn new(who: &str, limits: Limits) -> Self {
         let [calls, streams, connections] = [limits.open_calls, limits.open_streams, limits.connections]
             .map(|count| Arc::new(Semaphore::new(count as usize)));
-        let bucket = Mutex::new((limits.requests_per_s.into(), Instant::now()));
-        let turns = Arc::new(Semaphore::new(MAX_COSTLY_CALLS));
-        Self { who: who.to_owned(), limits, bucket, calls, streams, connections, costly_calls: turns }
+        let bucket = Mutex::new(TokenBucket::full(limits.requests_per_s.into()));
+        let costly_calls = Arc::new(Semaphore::new(MAX_COSTLY_CALLS));
+        Self { who: who.to_owned(), limits, bucket, calls, streams, connections, costly_calls }
     }
 
-    fn over_limit(&self, key: &'static str, most: u32, what: &str) -> Status {
-        let message = format!("{} may have {most} {what} at one controller (limits.{key}); try again later", self.who);
+    fn over_limit(&self, key: &'static str, limit: u32, what: &str) -> Status {
+        let message = format!("{} may have {limit} {what} at one controller (limits.{key}); try again later", self.who);
         Reason::OverLimit.status_with_metadata(message, [("limit", key.to_owned())])
     }
 
     pub fn admit_connection(&self) -> Result<OwnedSemaphorePermit, Status> {
-        let place = self.connections.clone().try_acquire_owned();
-        place.map_err(|_| self.over_limit("connections", self.limits.connections, "connections"))
+        let permit = self.connections.clone().try_acquire_owned();
+        permit.map_err(|_| self.over_limit("connections", self.limits.connections, "connections"))
     }
 
-    pub fn admit_call(&self, streams: bool) -> Result<OwnedSemaphorePermit, Status> {
-        let (rate, mut bucket) =
-            (f64::from(self.limits.requests_per_s), self.bucket.lock().expect("no panic under this lock"));
-        let now = Instant::now();
-        *bucket = (rate.min(bucket.0 + now.duration_since(bucket.1).as_secs_f64() * rate), now);
-        if bucket.0 < 1.0 {
+    pub fn admit_call(&self, is_stream: bool) -> Result<OwnedSemaphorePermit, Status> {
+        if !self.bucket.lock().expect("no panic under this lock").try_take() {
             return Err(self.over_limit("requests_per_s", self.limits.requests_per_s, "requests a second"));
         }
-        bucket.0 -= 1.0;
-        let (places, key, most, what) = match streams {
+
+        let (permits, key, limit, what) = match is_stream {
             true => (&self.streams, "open_streams", self.limits.open_streams, "streams open"),
             false => (&self.calls, "open_calls", self.limits.open_calls, "calls open"),
         };
-        places.clone().try_acquire_owned().map_err(|_| self.over_limit(key, most, what))
+        permits.clone().try_acquire_owned().map_err(|_| self.over_limit(key, limit, what))
     }
 }
 

@@ -18,7 +18,9 @@ pub fn check_revocations(registry: &Registry, leaf: &LeafCertificate) -> Result<
     let role = if leaf.holder.role == Role::Job { Role::User } else { leaf.holder.role };
     let holder = Identity { role, name: leaf.holder.name.clone() };
     for who in [&holder].into_iter().chain(leaf.voucher.as_ref().map(|voucher| &voucher.by)) {
-        if let Some(revocation) = registry.revocation(who).filter(|it| leaf.enrolled <= stored_time(it.at)) {
+        if let Some(revocation) = registry.revocation(who)
+            && leaf.enrolled <= stored_time(revocation.at)
+        {
             let (operator, at) = (&revocation.operator, stored_time(revocation.at));
             let revoked = format!("the certificates of {who} were revoked by {operator} at {at}");
             return Err(match revocation.removed {

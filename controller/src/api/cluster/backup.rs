@@ -50,7 +50,7 @@ impl Service {
 
     pub async fn restore_group(&self, mut chunks: Streaming<v1::RestoreChunk>) -> Result<(), Status> {
         let v1::RestoreChunk { addresses, data, other_ca } = chunks.message().await?.unwrap_or_default();
-        let _alone = self.membership_lock.lock().await;
+        let _lock = self.membership_lock.lock().await;
         let members = self.empty_controllers(&addresses).await?;
         let rest = tokio_stream::StreamExt::timeout(chunks, SENDER_TIMEOUT)
             .map(|chunk| Ok(chunk.map_err(|_| Status::unavailable("the backup has stopped arriving"))??.data));

@@ -1,12 +1,10 @@
-//! Forms the group, and changes who is in it.
+//! Adds, removes and replaces members, and transfers the leadership.
 //!
 //! A change works out what is still to do from the membership as it is, so repeating one finishes it.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use berth_client::Address;
-use berth_ledger::Epoch;
 use berth_proto::refusal::Reason;
 use berth_proto::v1;
 use futures::StreamExt;
@@ -14,76 +12,14 @@ use openraft::async_runtime::WatchReceiver;
 use openraft::{BasicNode, ChangeMembers};
 use tonic::Status;
 
+use super::member_names::{members_named, not_a_member};
 use crate::api::service::{Service, task_failure_status};
-use crate::schema::peer::Identity;
 use crate::state::registry::CLUSTER_VERSION;
 use crate::storage::types::Membership;
 
 const MAX_VOTERS: usize = 7;
-/// How long to wait for a new group's first election.
-const FORMING_TIMEOUT: Duration = Duration::from_secs(30);
 
 impl Service {
-    async fn identify(&self, address: &str) -> Result<Identity, Status> {
-        address.parse::<Address>().map_err(|bad| Reason::Malformed.status(bad))?;
-        // Unavailable, so that a client keeps trying while controllers are still starting.
-        let unreachable = |cause| Status::unavailable(format!("no controller answers at {address}: {cause}"));
-        self.controller.identify(0, address).await.map_err(unreachable)
-    }
-
-    /// The controllers at these addresses, if they can form a new group with this one among them.
-    pub async fn empty_controllers(&self, addresses: &[String]) -> Result<BTreeMap<u64, BasicNode>, Status> {
-        if ![1, 3, 5].contains(&addresses.len()) {
-            return Err(Reason::Malformed.status(format!("a group has 1, 3 or 5 controllers, not {}", addresses.len())));
-        }
-        let in_a_group =
-            |who: &str| Reason::AlreadyInitialised.status(format!("{who} is in a group already; nothing was changed"));
-        if self.controller.identity(0).initialised {
-            return Err(in_a_group("this controller"));
-        }
-        let mut members = BTreeMap::new();
-        for address in addresses {
-            let identity = self.identify(address).await?;
-            if identity.initialised {
-                return Err(in_a_group(&format!("the controller at {address}")));
-            }
-            if let Some(twin) = members.insert(identity.id, BasicNode::new(address)) {
-                return Err(Reason::Malformed.status(format!("{} and {address} are the same controller", twin.addr)));
-            }
-        }
-        if !members.contains_key(&self.controller.id) {
-            return Err(Reason::Malformed.status("the controller that was called is not at any of the addresses"));
-        }
-        Ok(members)
-    }
-
-    pub async fn form_group(&self, addresses: Vec<String>) -> Result<(), Status> {
-        let _alone = self.membership_lock.lock().await;
-        let members = self.empty_controllers(&addresses).await?;
-        self.controller.raft.initialize(members).await.map_err(|error| Reason::AlreadyInitialised.status(error))?;
-        self.await_leader().await
-    }
-
-    /// Waits until some leader is deciding, and this replica has the epoch that it decides in.
-    pub async fn await_leader(&self) -> Result<(), Status> {
-        let has_epoch = |committed: &crate::storage::Committed, _: &crate::storage::TablesView| {
-            let header = committed.state.ledger.header();
-            Ok(header.epoch != Epoch::default() && !header.restored)
-        };
-        let wait = async {
-            loop {
-                let leading = |(_, identity): (u64, Option<Identity>)| async {
-                    identity.is_some_and(|identity| identity.leading)
-                };
-                if self.controller.read(has_epoch).await? && self.controller.poll_members().any(leading).await {
-                    return Ok(());
-                }
-                tokio::time::sleep(Duration::from_millis(10)).await;
-            }
-        };
-        tokio::time::timeout(FORMING_TIMEOUT, wait).await.unwrap_or_else(|_| Err(self.controller.no_leader()))
-    }
-
     pub async fn transfer_to(&self, action: v1::Action, member: &str) -> Result<(), Status> {
         let successor = match member {
             "" => None,
@@ -99,43 +35,6 @@ impl Service {
         self.controller.hand_over(successor).await
     }
 
-    /// Lets this controller dial a member at its new address at once: the group may need it for a majority, or be led by it.
-    pub async fn find_moved(&self, named: &str, address: &str) -> Result<u64, Status> {
-        let (membership, found) = (self.controller.membership(), self.identify(address).await?.id);
-        let candidates = members_named(&membership, named)?;
-        match membership.get_node(&found) {
-            // The call is a repeat: the move has been made, so no member has the old address any more.
-            Some(node) if node.addr == address && candidates.is_empty() => {}
-            Some(node) if candidates.contains(&found) => {
-                self.controller.peers.redirect(found, node.addr.clone(), address.to_owned());
-            }
-            _ if candidates.is_empty() => return Err(not_a_member(named)),
-            Some(other) => {
-                let cause = format!("the controller at {address} is another member: {}", other.addr);
-                return Err(Reason::WrongState.status(cause));
-            }
-            None => {
-                return Err(Reason::WrongState.status(format!(
-                    "the controller at {address} does not have the data folder of {named}; \
-                     `berth cluster replace {named} {address}` swaps them"
-                )));
-            }
-        }
-        Ok(found)
-    }
-
-    /// Every message names its target's id, so a wrong address could only make a member unreachable.
-    pub async fn set_address(&self, action: v1::Action, member: u64, address: String) -> Result<(), Status> {
-        let _alone = self.membership_lock.lock().await;
-        self.controller.catch_up().await?;
-        if self.controller.membership().get_node(&member).is_some_and(|node| node.addr != address) {
-            let change = ChangeMembers::SetNodes([(member, BasicNode::new(address))].into());
-            self.controller.raft.change_membership(change, false).await.map_err(|error| interrupted(&error))?;
-            self.record_action(action).await;
-        }
-        Ok(())
-    }
-
     /// The change goes on if the caller leaves, since it is better finished than left half made.
     pub async fn change_members(
         &self,
@@ -145,7 +44,7 @@ impl Service {
     ) -> Result<(), Status> {
         let service = self.clone();
         let change = tokio::spawn(async move {
-            let _alone = service.membership_lock.lock().await;
+            let _lock = service.membership_lock.lock().await;
             service.controller.catch_up().await?;
             let before = service.controller.membership();
             service.update_member_certificates(&action.operator).await?;
@@ -255,7 +154,7 @@ impl Service {
             return Err(Reason::WrongState.status(format!("a group has at most {MAX_VOTERS} voters; remove one first")));
         }
         let answers: BTreeMap<_, _> = self.controller.poll_members().collect().await;
-        let takes_part = |id| answers.get(&id).and_then(Option::as_ref).is_some_and(|it| !it.has_withdrawn());
+        let takes_part = |id| answers.get(&id).and_then(Option::as_ref).is_some_and(|member| !member.has_withdrawn());
         let reachable = voters.iter().filter(|&&id| Some(id) == joiner || takes_part(id)).count();
         if reachable * 2 <= voters.len() {
             let count = voters.len();
@@ -283,24 +182,6 @@ impl Service {
     }
 }
 
-/// Finds members by id or by address. An address has two members while one replaces another there.
-fn members_named(membership: &Membership, named: &str) -> Result<BTreeSet<u64>, Status> {
-    if named.parse::<u64>().is_err() && named.parse::<Address>().is_err() {
-        return Err(
-            Reason::Malformed.status(format!("{named:?} is neither a member's id nor an address such as ctl1:7400"))
-        );
-    }
-    Ok(membership
-        .nodes()
-        .filter(|&(id, node)| named.parse() == Ok(*id) || node.addr == named)
-        .map(|(&id, _)| id)
-        .collect())
-}
-
-fn interrupted(error: &dyn std::fmt::Display) -> Status {
+pub(super) fn interrupted(error: &dyn std::fmt::Display) -> Status {
     Status::unavailable(format!("the change was interrupted: {error}"))
-}
-
-fn not_a_member(named: &str) -> Status {
-    Reason::NotFound.status(format!("{named} is not a member; `berth cluster status` lists them"))
 }

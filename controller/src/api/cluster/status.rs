@@ -1,35 +1,17 @@
 //! The status of the group, from polling each member.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
 use berth_ledger::Time;
 use berth_proto::convert::timestamp;
 use berth_proto::v1::member::{self, Trouble};
 use berth_proto::v1::{self};
 use futures::StreamExt;
-use tokio::time::{Instant, sleep};
 use tonic::Response;
 
 use crate::api::service::{RpcResult, Service};
 
-/// Members poll each other every second, and pass on what they found with the next poll.
-const MOVE_PROPAGATION_TIME: Duration = Duration::from_secs(3);
-
 impl Service {
-    /// Gives the others time to find that they can dial the member again.
-    pub async fn status_after_move(&self, moved: u64) -> RpcResult<v1::ClusterStatus> {
-        let deadline = Instant::now() + MOVE_PROPAGATION_TIME;
-        loop {
-            let status = self.group_status().await?;
-            let is_stale = status.get_ref().members.iter().any(|it| it.id == moved && it.trouble() == Trouble::Moved);
-            if !is_stale || Instant::now() >= deadline {
-                return Ok(status);
-            }
-            sleep(MOVE_PROPAGATION_TIME / 30).await;
-        }
-    }
-
     pub async fn group_status(&self) -> RpcResult<v1::ClusterStatus> {
         let membership = self.controller.membership();
         let answers: BTreeMap<_, _> = self.controller.poll_addresses().collect().await;
@@ -43,10 +25,18 @@ impl Service {
         let member = |(&id, node): (&u64, &openraft::BasicNode)| {
             let found = answers.get(&id).and_then(Option::as_ref);
             let identity = found.filter(|found| found.id == id);
-            let role = match membership.voter_ids().any(|voter| voter == id) {
-                _ if leader.is_some_and(|leader| leader.id == id) => member::Role::Leader,
-                true => member::Role::Follower,
-                false => member::Role::Learner,
+            let role = if leader.is_some_and(|leader| leader.id == id) {
+                member::Role::Leader
+            } else if membership.voter_ids().any(|voter| voter == id) {
+                member::Role::Follower
+            } else {
+                member::Role::Learner
+            };
+            let trouble = match found {
+                Some(own) if own.id == id => own.trouble(),
+                _ if self.controller.integrity.reachability.cannot_dial(id) => Trouble::Moved,
+                Some(_) => Trouble::Displaced,
+                None => Trouble::Unspecified,
             };
             v1::Member {
                 id,
@@ -59,28 +49,24 @@ impl Service {
                 purged: identity.and_then(|identity| identity.purged),
                 term: identity.map(|identity| identity.term),
                 follows_version: identity.and_then(|identity| identity.header).map(|header| header.cluster_version),
-                trouble: match found {
-                    Some(own) if own.id == id => own.trouble(),
-                    _ if self.controller.integrity.reachability.cannot_dial(id) => Trouble::Moved,
-                    Some(_) => Trouble::Displaced,
-                    None => Trouble::Unspecified,
-                }
-                .into(),
+                trouble: trouble.into(),
                 clock: identity.map(|identity| timestamp(Time::from_millis(identity.utc))),
             }
         };
         let mut members: Vec<_> = membership.nodes().map(member).collect();
         members.sort_by(|one, other| one.address.cmp(&other.address));
         let ledger_time = leader.and_then(|leader| leader.ledger_time).map(Time::from_millis);
-        let offset = self.controller.read(|committed, _| Ok(committed.state.ledger.header().clock_offset)).await?;
+        let read = self.controller.read(|committed, _| {
+            let header = committed.state.ledger.header();
+            Ok((header.epoch, header.clock_offset))
+        });
+        let (epoch, offset) = read.await?;
+        let leader_node = leader.and_then(|leader| membership.get_node(&leader.id));
         Ok(Response::new(v1::ClusterStatus {
-            leader: leader
-                .and_then(|leader| membership.get_node(&leader.id))
-                .map(|node| node.addr.clone())
-                .unwrap_or_default(),
+            leader: leader_node.map(|node| node.addr.clone()).unwrap_or_default(),
             members,
             cluster_version: self.controller.registry().version(),
-            epoch: self.controller.read(|committed, _| Ok(committed.state.ledger.header().epoch.0)).await?,
+            epoch: epoch.0,
             ledger_time: ledger_time.map(timestamp),
             ledger_ahead_ms: ledger_time.map_or(0, |time| time.since(offset.to_utc(time)).millis()),
             time_disputed: leader.is_some_and(|leader| leader.time_disputed),

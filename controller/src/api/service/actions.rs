@@ -33,16 +33,17 @@ impl Service {
     /// For actions that change nothing in the ledger. Some must work without a quorum, and then only the log file has them.
     pub async fn record_action(&self, action: v1::Action) {
         let v1::Action { operator, verb, subject, why, .. } = &action;
-        let (service, told) = (self.clone(), format!("operator {operator}: {verb} {subject:?}, because {why:?}"));
+        let (service, description) =
+            (self.clone(), format!("operator {operator}: {verb} {subject:?}, because {why:?}"));
         let recording = tokio::spawn(async move {
             for _ in 0..MAX_RECORD_ATTEMPTS {
                 match service.record_action_at_leader(action.clone(), false).await {
-                    Ok(()) => return tracing::info!("{told}"),
+                    Ok(()) => return tracing::info!("{description}"),
                     Err(status) if berth_client::is_transient(&status) => tokio::time::sleep(RETRY_DELAY).await,
                     Err(_) => break,
                 }
             }
-            tracing::warn!("{told}; this could not be added to `berth actions`");
+            tracing::warn!("{description}; this could not be added to `berth actions`");
         });
         let _ = tokio::time::timeout(RECORD_TIMEOUT, recording).await;
     }

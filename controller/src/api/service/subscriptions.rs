@@ -61,7 +61,9 @@ impl Subscriptions {
         let has_gap = std::mem::replace(&mut subscribers.revision, after + allocations.len() as u64) != after;
         subscribers.all.retain(|(filter, sender)| {
             let mut matches = (after + 1..).zip(&*allocations).filter(|(_, allocation)| filter.matches(allocation));
-            !has_gap && !sender.is_closed() && matches.all(|(at, it)| sender.try_send((at, it.clone())).is_ok())
+            !has_gap
+                && !sender.is_closed()
+                && matches.all(|(revision, allocation)| sender.try_send((revision, allocation.clone())).is_ok())
         });
     }
 }

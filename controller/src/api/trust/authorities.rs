@@ -45,8 +45,8 @@ impl Signing {
         Span::from_millis(self.lifetime_ms)
     }
 
-    pub fn sign(&self, order: CertificateSpec) -> Result<String, Status> {
-        let Authority { certificate, key, .. } = self.authority_for(order.holder.role)?;
+    pub fn sign(&self, spec: CertificateSpec) -> Result<String, Status> {
+        let Authority { certificate, key, .. } = self.authority_for(spec.holder.role)?;
         if key.is_empty() {
             return Err(
                 Reason::WrongState.status("no controller's certificate can be signed until the rotation is finished")
@@ -54,6 +54,6 @@ impl Signing {
         }
         let signer =
             PrivateKey::from_pem(key).and_then(|key| CertificateSigner::new(certificate, key)).map_err(internal)?;
-        signer.sign(order).map_err(|cause| Reason::Malformed.status(cause))
+        signer.sign(spec).map_err(|cause| Reason::Malformed.status(cause))
     }
 }

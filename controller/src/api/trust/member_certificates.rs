@@ -23,7 +23,7 @@ use crate::api::service::Service;
 use crate::raft::Lane;
 use crate::schema::peer;
 use crate::schema::store::{self, MemberCertificate, Signing};
-use crate::state::registry::{self, CLUSTER_VERSION};
+use crate::state::registry::{CLUSTER_VERSION, Registry};
 
 const CHECK_INTERVAL: Duration = Duration::from_millis(250);
 /// A member's files can be replaced while it runs, so its record is refreshed this often.
@@ -45,6 +45,11 @@ impl MemberCertificate {
     }
 }
 
+/// Whether a certificate whose line was first issued at `enrolled` is void.
+fn is_revoked(registry: &Registry, who: &Identity, enrolled: Time) -> bool {
+    registry.revocation(who).is_some_and(|revocation| enrolled <= stored_time(revocation.at))
+}
+
 impl Service {
     pub async fn keep_member_certificates(&self) -> Infallible {
         let (controller, mut refreshed) = (&self.controller, Instant::now());
@@ -60,7 +65,7 @@ impl Service {
             let is_complete = recorded.keys().eq(controller.membership().nodes().map(|(id, _)| id))
                 && recorded.values().all(MemberCertificate::is_known);
             if (!is_complete || refreshed.elapsed() > REFRESH_INTERVAL)
-                && let Ok(_alone) = self.membership_lock.try_lock()
+                && let Ok(_lock) = self.membership_lock.try_lock()
             {
                 refreshed = Instant::now();
                 // A failure is tried again in a later round.
@@ -88,8 +93,7 @@ impl Service {
     /// The others would refuse a revoked controller's calls, so it would count as a member and be of no use.
     pub fn check_not_revoked(&self, joiner: &peer::Identity, address: &str) -> Result<(), Status> {
         let who = MemberCertificate::from_identity(joiner, address).holder();
-        if self.controller.registry().revocation(&who).is_some_and(|it| joiner.enrolled <= stored_time(it.at).millis())
-        {
+        if is_revoked(&self.controller.registry(), &who, Time::from_millis(joiner.enrolled)) {
             return Err(Reason::WrongState.status(format!(
                 "the controller at {address} cannot join: its certificate is revoked; start it on an empty data \
                  folder, with a token from `berth token --role controller --name {}`",
@@ -109,8 +113,10 @@ impl Service {
         let answers: BTreeMap<_, _> = controller.poll_members().collect().await;
         let mut members = BTreeMap::new();
         for (id, node) in membership.nodes() {
-            let shown =
-                answers.get(id).and_then(Option::as_ref).map(|it| MemberCertificate::from_identity(it, &node.addr));
+            let shown = answers
+                .get(id)
+                .and_then(Option::as_ref)
+                .map(|answer| MemberCertificate::from_identity(answer, &node.addr));
             let known = shown.or_else(|| recorded.get(id).cloned()).unwrap_or_default();
             members.insert(*id, MemberCertificate { address: node.addr.clone(), ..known });
         }
@@ -127,8 +133,8 @@ impl Service {
         for (&id, leaver) in &leavers {
             // Another controller at that address is on a new folder, and about to be added. Its certificate must stay
             // valid.
-            let successor = controller.identify(0, &leaver.address).await.ok().filter(|it| it.id != id);
-            in_use.extend(successor.map(|it| MemberCertificate::from_identity(&it, &leaver.address)));
+            let successor = controller.identify(0, &leaver.address).await.ok().filter(|found| found.id != id);
+            in_use.extend(successor.map(|found| MemberCertificate::from_identity(&found, &leaver.address)));
         }
 
         let mut editor = controller.edit_registry().await?;
@@ -138,7 +144,8 @@ impl Service {
         let mut signing = Signing { members, ..Signing::clone(&editor.registry.signing) };
         let mut edit = store::Edit::default();
         for leaver in leavers.values().filter(|leaver| !in_use.contains(leaver)) {
-            if let Some(authority) = signing.current.as_mut().filter(|it| !it.former_members.contains(&leaver.address))
+            if let Some(authority) = &mut signing.current
+                && !authority.former_members.contains(&leaver.address)
             {
                 authority.former_members.push(leaver.address.clone());
             }
@@ -149,26 +156,48 @@ impl Service {
                 );
                 continue;
             }
-            let (who, sought) = (leaver.holder(), leaver.holder());
-            let holder = controller.read(move |_, tables| registry::holder(tables, &sought)).await?.unwrap_or_default();
-            // A revocation voids a name's certificates up to a time, so it stops short of any that is still needed.
-            let namesakes = in_use.iter().filter(|it| it.name == leaver.name).map(|it| it.enrolled);
-            let spared = namesakes.chain(Some(holder.enrolled).filter(|&joined| joined > leaver.enrolled)).min();
-            let enrolled = Time::from_millis(leaver.enrolled);
-            let at = spared.map_or(enrolment_time(&editor.registry, &who).max(enrolled), |spared| {
-                Time::from_millis(spared) - Span::from_millis(1)
-            });
-            if at < enrolled || editor.registry.revocation(&who).is_some_and(|it| at <= stored_time(it.at)) {
-                continue;
-            }
-            let (operator, why) = (operator.to_owned(), format!("the member at {} left the group", leaver.address));
-            tracing::info!("revoking the certificate of {who}: {why}");
-            if spared.is_none() {
-                edit.holders.insert(who.to_string(), store::Holder { shown: None, ..holder });
-            }
-            let (role, name, at) = (who.role.to_string(), who.name.clone(), Some(timestamp(at)));
-            edit.revocations.insert(who.to_string(), v1::Revocation { role, name, at, operator, why, removed: true });
+            self.revoke_leaver(leaver, &in_use, &editor.registry, operator, &mut edit).await?;
         }
         editor.commit(store::Edit { signing: Some(signing), ..edit }).await.map(drop)
+    }
+
+    /// Adds the revocation of a former member's certificate to `edit`, unless that would void one of `in_use`.
+    async fn revoke_leaver(
+        &self,
+        leaver: &MemberCertificate,
+        in_use: &[MemberCertificate],
+        registry: &Registry,
+        operator: &str,
+        edit: &mut store::Edit,
+    ) -> Result<(), Status> {
+        let who = leaver.holder();
+        let holder = self.holder_record(&who).await?;
+        // A revocation voids a name's certificates up to a time, so it stops short of any that is still needed.
+        let namesakes = in_use.iter().filter(|other| other.name == leaver.name).map(|other| other.enrolled);
+        let joined_since = Some(holder.enrolled).filter(|&joined| joined > leaver.enrolled);
+        let oldest_needed = namesakes.chain(joined_since).min();
+        let enrolled = Time::from_millis(leaver.enrolled);
+        let at = match oldest_needed {
+            Some(needed) => Time::from_millis(needed) - Span::from_millis(1),
+            None => enrolment_time(registry, &who).max(enrolled),
+        };
+        if at < enrolled || is_revoked(registry, &who, at) {
+            return Ok(());
+        }
+        let why = format!("the member at {} left the group", leaver.address);
+        tracing::info!("revoking the certificate of {who}: {why}");
+        if oldest_needed.is_none() {
+            edit.holders.insert(who.to_string(), store::Holder { shown: None, ..holder });
+        }
+        let revocation = v1::Revocation {
+            role: who.role.to_string(),
+            name: who.name.clone(),
+            at: Some(timestamp(at)),
+            operator: operator.to_owned(),
+            why,
+            removed: true,
+        };
+        edit.revocations.insert(who.to_string(), revocation);
+        Ok(())
     }
 }

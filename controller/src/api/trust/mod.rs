@@ -2,9 +2,11 @@
 
 mod authorities;
 mod grants;
+mod join;
 mod member_certificates;
 mod parse;
 mod revocation;
 mod rotation;
 mod rpc;
+mod status;
 mod tokens;

@@ -15,7 +15,7 @@ use crate::api::auth::stored_time;
 use crate::api::service::Service;
 use crate::clocks;
 use crate::schema::{peer, store};
-use crate::state::registry::{self, Registry};
+use crate::state::registry::Registry;
 
 /// This is well within the time that a client waits on its first try.
 const MEMBERS_TIMEOUT: Duration = Duration::from_millis(1200);
@@ -42,8 +42,7 @@ impl Service {
 
     async fn revoke_holder(&self, caller: &Caller, who: Identity, removed: bool) -> Result<(), Status> {
         let mut editor = self.controller.edit_registry().await?;
-        let sought = who.clone();
-        let known = self.controller.read(move |_, tables| registry::holder(tables, &sought)).await?.unwrap_or_default();
+        let known = self.holder_record(&who).await?;
         let revocation = v1::Revocation {
             role: who.role.to_string(),
             name: who.name.clone(),

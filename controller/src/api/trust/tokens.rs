@@ -1,7 +1,6 @@
 //! Join tokens. The cluster keeps only a digest of each secret.
 
 use berth_client::Role;
-use berth_client::trust::{CertificateSpec, digest};
 use berth_ledger::Span;
 use berth_proto::convert::{InvalidMessage, required, span, timestamp};
 use berth_proto::refusal::Reason;
@@ -9,18 +8,16 @@ use berth_proto::v1;
 use tonic::Status;
 
 use super::parse::{parse_identity, parse_role};
-use super::revocation::enrolment_time;
 use crate::api::auth::caller::Caller;
 use crate::api::auth::stored_time;
 use crate::api::service::Service;
 use crate::clocks;
 use crate::schema::store;
-use crate::state::registry;
 
 const MAX_TTL: Span = Span::from_days(7);
 const MAX_TOKENS: usize = 10_000;
 const MAX_NAMES: usize = 100_000;
-const ID_DIGITS: usize = 8;
+pub(super) const ID_DIGITS: usize = 8;
 
 pub fn is_live(token: &v1::Token) -> bool {
     stored_time(token.expires) > clocks::utc()
@@ -92,78 +89,5 @@ impl Service {
             editor.commit(store::Edit { signing: Some(signing), action, ..Default::default() }).await?;
         }
         Ok(())
-    }
-
-    pub async fn admit_by_token(&self, request: v1::JoinRequest) -> Result<v1::Grant, Status> {
-        let (secret, key) = (digest(&request.secret), digest(&request.public_key));
-        let mut editor = self.controller.edit_registry().await?;
-        let registry = editor.registry.clone();
-        let token = live_token(&registry.signing, &secret)?.clone();
-        let who = parse_identity(parse_role(&token.role)?, &request.name)?;
-        let sought = who.clone();
-        let (known, is_node) = self
-            .controller
-            .read(move |committed, tables| {
-                let is_node = sought.role == Role::Agent && committed.state.ledger.fleet().node(&sought.name).is_some();
-                Ok((registry::holder(tables, &sought)?, is_node))
-            })
-            .await?;
-        let used = known.as_ref().filter(|known| known.token == secret);
-        let revocation = registry.revocation(&who);
-        let has_same_key = known.as_ref().is_some_and(|known| {
-            known.key == key && revocation.is_none_or(|it| stored_time(it.at).millis() < known.enrolled)
-        });
-        let is_repeat = used.is_some() && has_same_key;
-        // A removal frees the name, but not for a token that the removed node may still have.
-        let is_freed = revocation.is_some_and(|it| it.removed && stored_time(it.at) < stored_time(token.created))
-            && known.as_ref().is_none_or(|known| known.shown.is_none())
-            && !is_node;
-        let is_known = known.is_some() || is_node || revocation.is_some();
-        let refusal = match () {
-            _ if is_repeat => None,
-            _ if used.is_some() => Some(format!("{who} has used this token already")),
-            _ if token.names.is_empty() && is_known && !is_freed && !has_same_key => Some(format!(
-                "the cluster knows {who} already; to replace it, use a token from `berth token --role {} --name {}`",
-                who.role, who.name
-            )),
-            _ if !token.names.is_empty() && !token.names.contains(&who.name) => {
-                Some(format!("this token is not for {who}"))
-            }
-            _ => None,
-        };
-        if let Some(cause) = refusal {
-            return Err(Reason::BadToken.status(cause));
-        }
-
-        let (signing, enrolled) = (&registry.signing, enrolment_time(&registry, &who));
-        let order = CertificateSpec {
-            hosts: request.hosts,
-            enrolled,
-            ..CertificateSpec::new(who.clone(), request.public_key, signing.lifetime())
-        };
-        let certificate = signing.sign(order)?;
-        let shown = Some(v1::Holder {
-            role: who.role.to_string(),
-            name: who.name.clone(),
-            issuer: signing.authority_for(who.role)?.fingerprint.clone(),
-            expires: Some(timestamp(
-                (clocks::utc() + signing.lifetime()).min(signing.authority_for(who.role)?.expires()?),
-            )),
-            authorities_digest: signing.bundle()?.digest().to_owned(),
-            release: String::new(),
-        });
-        let action = (!is_repeat).then(|| v1::Action {
-            at: Some(timestamp(clocks::utc())),
-            operator: token.creator,
-            verb: "admit".into(),
-            subject: who.to_string(),
-            why: format!("it had token {}", &secret[..ID_DIGITS]),
-            number: 0,
-        });
-        let holder = store::Holder { shown, token: secret.clone(), key, enrolled: enrolled.millis() };
-        editor
-            .commit(store::Edit { holders: [(who.to_string(), holder)].into(), action, ..Default::default() })
-            .await?;
-        Ok(self.grant(signing.pem(), certificate))
     }
 }

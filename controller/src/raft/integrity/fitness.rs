@@ -90,7 +90,9 @@ impl Integrity {
             return Err(Status::unavailable(format!("the data folder of controller {sender} has gone backwards")));
         }
         self.reachability.note_peer_report(sender, header.cannot_dial_target);
-        header.applied.into_iter().for_each(|theirs| self.check_against(theirs));
+        if let Some(theirs) = header.applied {
+            self.check_against(theirs);
+        }
         Ok(())
     }
 
@@ -102,14 +104,22 @@ impl Integrity {
     }
 
     pub fn transition(&self, from: Fitness, to: Fitness) -> bool {
-        self.fitness.send_if_modified(|now| *now == from && std::mem::replace(now, to) != to)
+        self.change_if(to, |current| current == from)
     }
 
     pub fn withdraw(&self, cause: Withdrawal) {
-        let withdrawn = Fitness::Withdrawn(cause);
-        self.fitness.send_if_modified(|now| {
-            !matches!(now, Fitness::Withdrawn(_)) && std::mem::replace(now, withdrawn) != withdrawn
-        });
+        self.change_if(Fitness::Withdrawn(cause), |current| !matches!(current, Fitness::Withdrawn(_)));
+    }
+
+    /// Returns whether the fitness changed.
+    fn change_if(&self, to: Fitness, may_change: impl FnOnce(Fitness) -> bool) -> bool {
+        self.fitness.send_if_modified(|current| {
+            let changes = *current != to && may_change(*current);
+            if changes {
+                *current = to;
+            }
+            changes
+        })
     }
 
     pub fn has_withdrawn(&self) -> bool {

@@ -43,8 +43,12 @@ impl Reachability {
     }
 
     pub(super) fn note_peer_report(&self, peer: u64, cannot_dial_this: bool) {
-        let complainants = &mut self.records().cannot_dial_us;
-        let _ = if cannot_dial_this { complainants.insert(peer) } else { complainants.remove(&peer) };
+        let peers = &mut self.records().cannot_dial_us;
+        if cannot_dial_this {
+            peers.insert(peer);
+        } else {
+            peers.remove(&peer);
+        }
     }
 
     /// How many of these members cannot dial this controller.

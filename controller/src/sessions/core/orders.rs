@@ -31,8 +31,10 @@ pub struct Assignments {
 impl Assignments {
     /// `ledger` and `tables` must hold committed entries only. `report` is the agent's latest.
     pub fn for_node(ledger: &Ledger, tables: &impl Tables, node: &NodeName, report: &v1::Report) -> io::Result<Self> {
-        let (mut room, mut unsent) = (RECORD_BYTES_PER_REPLY, Vec::new());
-        let (mut assignments, results_request) = (Vec::new(), recovery::results_request(ledger, node));
+        let results_request = recovery::results_request(ledger, node);
+        let mut assignments = Vec::new();
+        let mut unsent = Vec::new();
+        let mut record_room = RECORD_BYTES_PER_REPLY;
         for allocation in ledger.holders(node).filter(|holder| holder.submission.kind != Kind::Maintenance) {
             let Some(run) = allocation.run() else { break };
             let mut assignment = assignment(ledger, allocation, run, node);
@@ -46,9 +48,9 @@ impl Assignments {
                 assignment.end_ms = assignment.end_ms.max(reported.end_ms);
             }
             let has_record = reported.is_some_and(|attempt| attempt.has_record && attempt.end_ms >= assignment.end_ms);
-            if (assignment.stop || !has_record) && room > 0 {
+            if (assignment.stop || !has_record) && record_room > 0 {
                 assignment.record = recovery::encode_record(allocation, run);
-                room = room.saturating_sub(assignment.record.len());
+                record_room = record_room.saturating_sub(assignment.record.len());
             }
             let steps = allocation.main_step().into_iter().chain(run.steps.iter().cloned());
             for step in steps.filter(|step| step.tasks.iter().any(|(name, _)| name == node)) {
@@ -57,22 +59,14 @@ impl Assignments {
                 // A job from before a restore may have run and been forgotten by its node: it must not run again.
                 let may_have_run = number == 0 && run.epoch != ledger.header().epoch;
                 if !stop && !assignment.stop && !recorded && !may_have_run {
-                    unsent.push(UnsentStep { allocation, step, place: (assignments.len(), assignment.steps.len()) });
+                    let (assignment_index, step_index) = (assignments.len(), assignment.steps.len());
+                    unsent.push(UnsentStep { allocation, step, assignment_index, step_index });
                 }
                 assignment.steps.push(v1::StepOrder { number, stop, ..Default::default() });
             }
             assignments.push(assignment);
         }
-        let mut room = WORK_BYTES_PER_REPLY;
-        for UnsentStep { allocation, step, place } in round_robin_by_user(unsent) {
-            if room > 0
-                && let Some(work) = tables.work_of(allocation, step.number)?
-                && let Some(order) = step_order(ledger, allocation, &step, node, work)
-            {
-                room = room.saturating_sub(order.encoded_len());
-                assignments[place.0].steps[place.1] = order;
-            }
-        }
+        add_work(&mut assignments, unsent, ledger, tables, node)?;
         for reported in &report.attempts {
             if assignments.iter().all(|assignment| assignment.id != reported.id) {
                 assignments.extend(recovery::stop_order(ledger, tables, node, reported)?);
@@ -81,10 +75,10 @@ impl Assignments {
         Ok(Self { assignments, results_request })
     }
 
-    /// `heard` is the ledger time at which the heartbeat being answered arrived.
-    pub fn orders(&self, epoch: Epoch, index: u64, heard: Time) -> v1::Orders {
+    /// `arrived` is the ledger time at which the heartbeat being answered arrived.
+    pub fn orders(&self, epoch: Epoch, index: u64, arrived: Time) -> v1::Orders {
         let timed = |assignment: &v1::Assignment| v1::Assignment {
-            remaining_ms: assignment.end_ms.saturating_sub(heard.millis()),
+            remaining_ms: assignment.end_ms.saturating_sub(arrived.millis()),
             ..assignment.clone()
         };
         let assignments = self.assignments.iter().map(timed).collect();
@@ -96,8 +90,30 @@ impl Assignments {
 struct UnsentStep<'a> {
     allocation: &'a Allocation,
     step: Step,
-    /// The position of its assignment in the orders, and its own position in that assignment.
-    place: (usize, usize),
+    /// Where its order goes.
+    assignment_index: usize,
+    step_index: usize,
+}
+
+/// Fills in the orders of as many unsent steps as one reply has room for.
+fn add_work(
+    assignments: &mut [v1::Assignment],
+    unsent: Vec<UnsentStep>,
+    ledger: &Ledger,
+    tables: &impl Tables,
+    node: &NodeName,
+) -> io::Result<()> {
+    let mut room = WORK_BYTES_PER_REPLY;
+    for UnsentStep { allocation, step, assignment_index, step_index } in round_robin_by_user(unsent) {
+        if room > 0
+            && let Some(work) = tables.work_of(allocation, step.number)?
+            && let Some(order) = step_order(ledger, allocation, &step, node, work)
+        {
+            room = room.saturating_sub(order.encoded_len());
+            assignments[assignment_index].steps[step_index] = order;
+        }
+    }
+    Ok(())
 }
 
 /// Each user's first step, then each user's second, and so on. Low numbers go first, so a job's own command precedes
@@ -158,24 +174,24 @@ fn step_order(
 /// Builds an assignment without its steps, its record and its layout.
 fn assignment(ledger: &Ledger, allocation: &Allocation, run: &Run, node: &NodeName) -> v1::Assignment {
     let (submission, shares) = (&allocation.submission, &run.placement.shares);
-    let terms = &submission.request.options;
+    let options = &submission.request.options;
     v1::Assignment {
         id: Some(attempt_id(allocation, run, node)),
         user: submission.user.to_string(),
         name: submission.name.to_string(),
         share: shares.iter().find(|share| share.node == *node).map(|share| (&run.usable_share(share)).into()),
         is_reservation: submission.kind == Kind::Reservation,
-        gives_way: terms.preemptible && allocation.is_cut_short(),
+        gives_way: options.preemptible && allocation.is_cut_short(),
         replace_files: allocation.abandoned,
-        warning: terms.warning.map(|WarningSignal { signal, lead, script_only }| v1::Warning {
+        warning: options.warning.map(|WarningSignal { signal, lead, script_only }| v1::Warning {
             signal: signal.into(),
             lead_ms: lead.millis(),
             script_only,
         }),
-        within: terms.within.map_or(0, |reservation| reservation.0),
+        within: options.within.map_or(0, |reservation| reservation.0),
         end_ms: allocation.deadline().map_or(0, Time::millis),
-        array_task: terms.task.map(Into::into),
-        account: terms.account.as_ref().map(ToString::to_string).unwrap_or_default(),
+        array_task: options.task.map(Into::into),
+        account: options.account.as_ref().map(ToString::to_string).unwrap_or_default(),
         // The rest of the margin is for a late start, SIGKILL and the release.
         grace_ms: (run.placement.margin.millis() / 3).min(MAX_GRACE_MS),
         stop: !matches!(allocation.phase, Phase::Running(_)),
@@ -212,14 +228,20 @@ fn node_address(ledger: &Ledger, node: &NodeName) -> String {
 /// a reservation shares its devices, and it takes the next port. A step with only part of a share goes by its own
 /// devices. Each node has its own range, in case nodes share a host, and all lie below the ports that Linux hands out
 /// by itself.
-fn master_port(share: &Share, portion: Option<&StepShare>, is_inside: bool) -> u32 {
-    const FIRST: u32 = 20_000;
-    const STARTS: u32 = 32_768 - FIRST - 2 * (NodeSpec::MAX_CORES + NodeSpec::MAX_GPUS);
-    let start = share.node.as_str().bytes().fold(0, |hash, byte| (hash + u32::from(byte)) * 1021 % STARTS);
-    let of_gpu = |at: u32| share.gpus.get(at as usize).map(|gpu| NodeSpec::MAX_CORES + gpu.index % NodeSpec::MAX_GPUS);
-    let of_step = portion.and_then(|portion| {
-        let core = portion.threads.first()?.core();
-        portion.gpus.iter().next().and_then(of_gpu).or(Some(core))
+fn master_port(share: &Share, step_share: Option<&StepShare>, is_inside: bool) -> u32 {
+    const FIRST_PORT: u32 = 20_000;
+    const FIRST_EPHEMERAL_PORT: u32 = 32_768;
+    const PORTS_PER_NODE: u32 = 2 * (NodeSpec::MAX_CORES + NodeSpec::MAX_GPUS);
+    const RANGE_STARTS: u32 = FIRST_EPHEMERAL_PORT - FIRST_PORT - PORTS_PER_NODE;
+    let name_hash = share.node.as_str().bytes().fold(0, |hash, byte| (hash + u32::from(byte)) * 1021 % RANGE_STARTS);
+    // A node's devices are numbered with the cores first, and then the GPUs.
+    let gpu_device = |position: u32| {
+        share.gpus.get(position as usize).map(|gpu| NodeSpec::MAX_CORES + gpu.index % NodeSpec::MAX_GPUS)
+    };
+    let step_device = step_share.and_then(|step_share| {
+        let core = step_share.threads.first()?.core();
+        step_share.gpus.iter().next().and_then(gpu_device).or(Some(core))
     });
-    FIRST + start + 2 * of_step.or(share.cores.iter().next()).or(of_gpu(0)).unwrap_or_default() + u32::from(is_inside)
+    let device = step_device.or(share.cores.iter().next()).or(gpu_device(0)).unwrap_or_default();
+    FIRST_PORT + name_hash + 2 * device + u32::from(is_inside)
 }

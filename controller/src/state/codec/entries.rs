@@ -6,7 +6,9 @@ use berth_ledger::{Action, AllocationId, Change, Entry, Epoch, GpuSwap, JobHold,
 use berth_proto::convert::{InvalidMessage, decode_each, required, stored_name, stored_names, to_strings};
 use berth_proto::v1::{self, promise_exception};
 
-use super::records::{clock_state, key_digest, nested};
+use super::header::clock_state;
+use super::idempotency::key_digest;
+use super::nested::nested;
 use crate::schema::store::change::{self, Change as Stored};
 use crate::schema::store::update::{self, Action as StoredAction, Nothing};
 use crate::schema::store::{self};
@@ -43,7 +45,7 @@ impl From<&Change> for store::Change {
             &Change::SplitArrayTask { array, index, id } => {
                 Stored::Split(change::Split { array: array.0, index, id: id.0 })
             }
-            Change::SetDependencyResult(id, fate) => Stored::Recall((*id, fate).into()),
+            Change::SetDependencyResult(id, result) => Stored::Recall((*id, result).into()),
             Change::RequeueEnded(ended) => Stored::Revive((&***ended).into()),
             Change::Recover { allocation, replaces_ended } => Stored::Recover(change::Recover {
                 allocation: Some((&***allocation).into()),
@@ -52,7 +54,7 @@ impl From<&Change> for store::Change {
             Change::Update { id, version, action } => {
                 Stored::Update(store::Update { id: id.0, version: *version, action: Some(action.into()) })
             }
-            Change::RecordKey(receipt) => Stored::Remember(receipt.into()),
+            Change::RecordKey(record) => Stored::Remember(record.into()),
             Change::RecordRefusedKey { user, digest, keep } => Stored::RememberRefusal(change::RememberRefusal {
                 user: user.to_string(),
                 digest: digest.0.into(),
@@ -88,7 +90,7 @@ impl TryFrom<store::Change> for Change {
             Stored::Split(change::Split { array, index, id }) => {
                 Self::SplitArrayTask { array: AllocationId(array), index, id: AllocationId(id) }
             }
-            Stored::Recall(fate) => fate.try_into().map(|(id, fate)| Self::SetDependencyResult(id, fate))?,
+            Stored::Recall(result) => result.try_into().map(|(id, result)| Self::SetDependencyResult(id, result))?,
             Stored::Revive(ended) => Self::RequeueEnded(Arc::new(ended.try_into()?)),
             Stored::Recover(change::Recover { allocation, replaces_ended }) => Self::Recover {
                 allocation: Arc::new(nested("allocation", allocation)?),
@@ -97,7 +99,7 @@ impl TryFrom<store::Change> for Change {
             Stored::Update(store::Update { id, version, action }) => {
                 Self::Update { id: AllocationId(id), version, action: nested("action", action)? }
             }
-            Stored::Remember(receipt) => Self::RecordKey(receipt.try_into()?),
+            Stored::Remember(record) => Self::RecordKey(record.try_into()?),
             Stored::RememberRefusal(change::RememberRefusal { user, digest, keep }) => {
                 Self::RecordRefusedKey { user: stored_name("user", &user)?, digest: key_digest(digest)?, keep }
             }
@@ -143,8 +145,8 @@ impl From<&Action> for StoredAction {
             &Action::Abandon { replace_files } => Self::Abandon(update::Abandon { replace_files }),
             Action::Requeue => Self::Retry(Nothing {}),
             Action::DropSteps => Self::ForgetSteps(Nothing {}),
-            &Action::AddStep { ref tasks, shares: ref portions, work_bytes } => Self::AddStep(
-                (&Step { tasks: tasks.clone(), shares: portions.clone(), work_bytes, ..Step::default() }).into(),
+            &Action::AddStep { ref tasks, ref shares, work_bytes } => Self::AddStep(
+                (&Step { tasks: tasks.clone(), shares: shares.clone(), work_bytes, ..Step::default() }).into(),
             ),
             Action::CancelStep { number } => Self::CancelStep(*number),
             Action::EndStep { number } => Self::EndStep(*number),
@@ -194,8 +196,8 @@ impl TryFrom<StoredAction> for Action {
             StoredAction::Retry(_) => Self::Requeue,
             StoredAction::ForgetSteps(_) => Self::DropSteps,
             StoredAction::AddStep(step) => {
-                let Step { tasks, shares: portions, work_bytes, .. } = step.try_into()?;
-                Self::AddStep { tasks, shares: portions, work_bytes }
+                let Step { tasks, shares, work_bytes, .. } = step.try_into()?;
+                Self::AddStep { tasks, shares, work_bytes }
             }
             StoredAction::CancelStep(number) => Self::CancelStep { number },
             StoredAction::EndStep(number) => Self::EndStep { number },

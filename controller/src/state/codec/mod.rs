@@ -1,5 +1,11 @@
 //! Conversions between the ledger's values and their stored form, `proto/store.proto`.
+//!
+//! Decoding checks only what is true for ever, and none of the adjustable limits.
 
+mod allocation;
 mod entries;
-mod records;
+mod header;
+mod idempotency;
+mod nested;
+mod node;
 mod results;

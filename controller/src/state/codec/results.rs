@@ -7,9 +7,9 @@ use berth_proto::v1;
 use crate::schema::store::{self, charge};
 
 impl From<(AllocationId, &DependencyResult)> for store::Fate {
-    fn from((id, fate): (AllocationId, &DependencyResult)) -> Self {
-        let verdict = v1::State::from(State::Ended(fate.end_state)).into();
-        Self { id: id.0, began: fate.began.millis(), verdict, succeeded: fate.succeeded.as_ref().map(Into::into) }
+    fn from((id, result): (AllocationId, &DependencyResult)) -> Self {
+        let verdict = v1::State::from(State::Ended(result.end_state)).into();
+        Self { id: id.0, began: result.began.millis(), verdict, succeeded: result.succeeded.as_ref().map(Into::into) }
     }
 }
 
