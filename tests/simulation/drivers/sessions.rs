@@ -133,11 +133,14 @@ impl World {
     }
 
     fn fail_session(&mut self, number: usize, error: SessionError) {
-        let node = &self.nodes[self.sessions[number].node];
+        let Session { node, leader, .. } = self.sessions[number];
+        let node = &self.nodes[node];
         match error {
             SessionError::Lapsed => {}
             // A stalled first heartbeat may arrive after that of a later agent.
             SessionError::Refused(SchedulerError::Superseded(_)) if node.session() != Some(number) => {}
+            // A leader that was deposed before its epoch committed has an earlier one than its successor.
+            SessionError::LaterEpoch { .. } if self.group.leading != Some(leader) => {}
             error => self.checker.violation(Violation::Refused, format!("a heartbeat of {}: {error}", node.spec.name)),
         }
         self.end_session(number);
