@@ -1,7 +1,7 @@
 //! Faults that are planted in the product. Each check catches its own, and each guard is enough without the others.
 
 use berth_ledger::planted::Fault::{
-    self, AdmittedOnce, BadPlan, FalseRelease, KeysLeftOut, NoOverlapCheck, NoRenewal, NoReprieve, OpenGate,
+    self, AdmittedOnce, BadPlan, FalseRelease, HoldsWithoutGpus, KeysLeftOut, NoRenewal, NoReprieve, OpenGate,
     ResumeReturnsGpus,
 };
 
@@ -16,8 +16,8 @@ fn planted(planted: &'static [Fault]) -> Setup {
 }
 
 #[test]
-fn a_bad_plan_with_no_overlap_check_is_caught() {
-    assert_caught(planted(&[BadPlan, NoOverlapCheck]), Violation::Overlap);
+fn a_bad_plan_with_holds_that_lack_their_gpus_is_caught() {
+    assert_caught(planted(&[BadPlan, HoldsWithoutGpus]), Violation::Overlap);
 }
 
 #[test]
