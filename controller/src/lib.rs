@@ -1,8 +1,8 @@
 //! Berth's controller: one replica of the ledger, kept by openraft over RocksDB and served over gRPC.
 //!
-//! A write comes in through `api`, which checks the caller and hands a command to [`leader`]. Its proposal is replicated
-//! by `raft` and kept by `storage`, and each replica applies it to its [`state`]. From there [`sessions`] sends each node
-//! its orders, and `query` answers reads. `group` is this controller as a member among the others.
+//! A write comes in through `api`, which checks the caller and hands a command to [`leader`]. Its proposal is
+//! replicated by `raft` and kept by `storage`, and each replica applies it to its [`state`]. From there [`sessions`]
+//! sends each node its orders, and `query` answers reads. `group` is this controller as a member among the others.
 //!
 //! [`leader::core`], [`sessions::core`] and [`state`] are pure, and are public so that the simulator can drive them.
 

@@ -1,8 +1,8 @@
-//! The deterministic simulator. It drives the product's leader, sessions, replicated state and reconciler through random
-//! faults and checks every change. Then it repairs everything and demands progress.
+//! The deterministic simulator. It drives the product's leader, sessions, replicated state and reconciler through
+//! random faults and checks every change. Then it repairs everything and demands progress.
 //!
-//! `world` holds one run. `workload` and `injection` make things happen in it, `drivers` carry them through the product,
-//! and `checks` says whether a guarantee was broken.
+//! `world` holds one run. `workload` and `injection` make things happen in it, `drivers` carry them through the
+//! product, and `checks` says whether a guarantee was broken.
 //!
 //! `BERTH_SEEDS=N` and `BERTH_FIRST_SEED=N` choose the seeds, and `BERTH_SEED=N` replays one with its trace.
 

@@ -168,7 +168,8 @@ impl Controller {
             if is_transport_error {
                 Reason::NoQuorum.status(format!("no leader: the last one, {}, is out of reach", leader.address))
             } else if Reason::BadCertificate.matches(&status) {
-                // The leader has refused this controller's certificate and not the caller's, so the caller should ask another.
+                // The leader has refused this controller's certificate and not the caller's, so the caller should ask
+                // another.
                 Reason::NotInitialised.status(status.message())
             } else if Reason::NoQuorum.matches(&status) {
                 Reason::NoQuorum.status(format!("its leader, {}, says: {}", leader.address, status.message()))

@@ -32,7 +32,8 @@ pub fn of_request(request: &mut Option<v1::Request>) -> Vec<&mut Timestamp> {
 /// Converts all the times of one call from UTC. `utc` is what this controller's wall clock reads.
 pub fn to_ledger(times: Vec<&mut Timestamp>, clock: LeaderClock, utc: Time) {
     let Some(earliest) = times.iter().filter_map(|at| read(at)).min() else { return };
-    // During a dispute, a time may be past in ledger time but still to come by the wall clocks. The caller then means the latter.
+    // During a dispute, a time may be past in ledger time but still to come by the wall clocks. The caller then means
+    // the latter.
     let only_ahead_of_wall_clocks = utc - CLOCK_TOLERANCE..clock.offset.to_utc(clock.now) - SLOW_REQUEST;
     let means_wall_clocks = clock.disputed && only_ahead_of_wall_clocks.contains(&earliest);
     let offset = if means_wall_clocks { ClockOffset::between(utc, clock.now) } else { clock.offset };

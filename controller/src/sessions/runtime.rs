@@ -67,7 +67,8 @@ impl SessionTask {
         let (controller, leadership, link) = (self.controller.clone(), self.leadership.clone(), self.link.clone());
         let ending = tokio::select! {
             Err(status) = self.serve(heartbeats, output_requests) => status,
-            // The agent may try again: the later session may be a stale one of its own, whose first heartbeat came late.
+            // The agent may try again: the later session may be a stale one of its own, whose first heartbeat came
+            // late.
             () = link.replaced.notified() => {
                 Status::unavailable(format!("a later session has taken over node {}", link.node))
             }

@@ -25,7 +25,8 @@ impl State {
         Ok(results)
     }
 
-    /// Reads the allocation `id` and its command. With `indices`, it reads those of its failed tasks that the history still has.
+    /// Reads the allocation `id` and its command. With `indices`, it reads those of its failed tasks that the history
+    /// still has.
     pub fn for_requeue(
         &self,
         tables: &impl Tables,

@@ -60,7 +60,8 @@ impl EndedWork {
     }
 }
 
-/// Takes a user's oldest jobs off the list while they have expired or the `total` is past the bound. Returns the new total.
+/// Takes a user's oldest jobs off the list while they have expired or the `total` is past the bound. Returns the new
+/// total.
 fn drop_oldest(
     user: &UserName,
     mut total: u64,

@@ -67,7 +67,8 @@ impl World {
             match action {
                 Action::RecordClock(count) => self.nodes[number].boot_record.tell(Some(count), self.now),
                 Action::ApplyOrders { orders, asked } => self.apply_orders(number, orders, asked),
-                // The rest concern what is not simulated: output, the members' addresses, the log and GPU health checks.
+                // The rest concern what is not simulated: output, the members' addresses, the log and GPU health
+                // checks.
                 _ => {}
             }
         }

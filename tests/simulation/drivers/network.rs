@@ -1,4 +1,5 @@
-//! Carries sessions' messages. Each session keeps its own in order, but may stall, break, and overlap with its successor.
+//! Carries sessions' messages. Each session keeps its own in order, but may stall, break, and overlap with its
+//! successor.
 
 use crate::faults::Fault;
 use crate::session::Session;

@@ -16,7 +16,8 @@ pub fn dependency_targets(request: &Option<v1::Request>) -> Vec<AllocationId> {
 }
 
 impl Service {
-    /// Executes `command` with no results at first. If the leader lacks one of `targets`, it tries again with all of theirs.
+    /// Executes `command` with no results at first. If the leader lacks one of `targets`, it tries again with all of
+    /// theirs.
     pub async fn execute_with_dependencies(
         &self,
         leader: &LeaderCall<'_>,

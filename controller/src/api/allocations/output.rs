@@ -1,4 +1,5 @@
-//! Joins a client that wants a step's output, or has input for it, to the agent of its node. Nothing is stored on the way.
+//! Joins a client that wants a step's output, or has input for it, to the agent of its node. Nothing is stored on the
+//! way.
 
 use std::time::Duration;
 

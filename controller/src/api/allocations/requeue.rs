@@ -29,7 +29,8 @@ impl Service {
         let ranges = failed.flat_map(|&(first, last)| first / INDICES_PER_ENTRY..=last / INDICES_PER_ENTRY);
         let mut forgotten = 0;
         for range in BTreeSet::from_iter(ranges) {
-            // Each range has a key of its own, so that a retry does not run a task again that has failed once more since.
+            // Each range has a key of its own, so that a retry does not run a task again that has failed once more
+            // since.
             let key = format!("{:x}-{range}", u128::from_be_bytes(write.key_digest().0));
             let write = WriteContext { key: key.parse().expect("it is a valid key"), ..write.clone() };
             let first = range * INDICES_PER_ENTRY;

@@ -17,7 +17,8 @@ use crate::api::service::{RpcResult, Service};
 const MOVE_PROPAGATION_TIME: Duration = Duration::from_secs(3);
 
 impl Service {
-    /// Lets this controller dial a member at its new address at once: the group may need it for a majority, or be led by it.
+    /// Lets this controller dial a member at its new address at once: the group may need it for a majority, or be led
+    /// by it.
     pub async fn find_moved(&self, named: &str, address: &str) -> Result<u64, Status> {
         let (membership, found) = (self.controller.membership(), self.identify(address).await?.id);
         let candidates = members_named(&membership, named)?;

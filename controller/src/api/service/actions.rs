@@ -30,7 +30,8 @@ impl Caller {
 }
 
 impl Service {
-    /// For actions that change nothing in the ledger. Some must work without a quorum, and then only the log file has them.
+    /// For actions that change nothing in the ledger. Some must work without a quorum, and then only the log file has
+    /// them.
     pub async fn record_action(&self, action: v1::Action) {
         let v1::Action { operator, verb, subject, why, .. } = &action;
         let (service, description) =

@@ -24,8 +24,8 @@ impl Service {
         self.controller.read(move |committed, tables| find_allocation(&committed.state, tables, id)).await?
     }
 
-    /// Fails while a node may still bring `id` back after a restore. A write that names `id` must check this first, since
-    /// its refusal would stand for every retry.
+    /// Fails while a node may still bring `id` back after a restore. A write that names `id` must check this first,
+    /// since its refusal would stand for every retry.
     pub async fn check_not_awaited(&self, id: AllocationId) -> Result<(), Status> {
         match self.find(id).await {
             Err(status) if !Reason::NotFound.matches(&status) => Err(status),

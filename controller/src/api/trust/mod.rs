@@ -1,4 +1,5 @@
-//! `berth.v1.Trust`: tokens, certificates, revocation and the CA. `rpc` has every call, and the other modules do their work.
+//! `berth.v1.Trust`: tokens, certificates, revocation and the CA. `rpc` has every call, and the other modules do their
+//! work.
 
 mod authorities;
 mod grants;

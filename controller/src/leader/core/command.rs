@@ -36,7 +36,7 @@ pub struct Request<T> {
 pub struct Reply<T> {
     pub reply_to: T,
     pub result: Result<Outcome, SchedulerError>,
-    /// The command made no entry, so no commit has shown that this controller still led when it decided. The driver must
-    /// confirm that with a quorum before it passes the result on.
+    /// The command made no entry, so no commit has shown that this controller still led when it decided. The driver
+    /// must confirm that with a quorum before it passes the result on.
     pub needs_leadership_check: bool,
 }

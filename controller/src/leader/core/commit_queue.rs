@@ -92,8 +92,8 @@ impl<T> CommitQueue<T> {
                 let replies = self.in_flight.pop_front().map(|oldest| oldest.replies);
                 Ok(CommitAction::Deliver(replies.unwrap_or_default()))
             }
-            // Slow followers are no reason to fail every call and drop every agent. If a later proposal did get into the
-            // log, it follows one that did not, so it has no effect. All of them can thus be appended again.
+            // Slow followers are no reason to fail every call and drop every agent. If a later proposal did get into
+            // the log, it follows one that did not, so it has no effect. All of them can thus be appended again.
             CommitResult::LeaseExpired => {
                 Ok(CommitAction::AppendAgain(self.in_flight.iter().map(|each| each.proposal.clone()).collect()))
             }

@@ -14,7 +14,8 @@ use super::users::{self, Outcome};
 use crate::clocks::LeaderClock;
 use crate::state::{Decision, Proposer};
 
-/// Of users' commands. Agents' commands are counted apart, so users get their share of a turn however much news there is.
+/// Of users' commands. Agents' commands are counted apart, so users get their share of a turn however much news there
+/// is.
 pub const MAX_COMMANDS_PER_TURN: usize = 1024;
 
 /// What a turn asks its driver to do, in this order.

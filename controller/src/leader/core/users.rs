@@ -14,7 +14,8 @@ use prost::Message;
 
 use crate::query::{describe_allocation, describe_plan};
 
-/// How the ended allocations that a job depends on came out. The leader keeps only live ones, so its caller looks these up.
+/// How the ended allocations that a job depends on came out. The leader keeps only live ones, so its caller looks these
+/// up.
 pub type DependencyResults = Vec<(AllocationId, DependencyResult)>;
 
 /// Times are in ledger time. A command's outcome is [`Outcome::Written`] unless it says otherwise.

@@ -15,7 +15,8 @@ use crate::group::Controller;
 use crate::leader::core::{CommitItem, Leader, MAX_COMMANDS_PER_TURN, Request, TurnOutput};
 use crate::storage::Events;
 
-/// While a proposal is in flight, commands gather for at most this long. Much of a proposal's cost is the same at any size.
+/// While a proposal is in flight, commands gather for at most this long. Much of a proposal's cost is the same at any
+/// size.
 const MAX_BATCH_DELAY: Duration = Duration::from_millis(5);
 /// A turn takes no further user's command after this long, so that slow requests do not hold up agents' news.
 const MAX_TURN_TIME: Duration = Duration::from_millis(50);
