@@ -2,36 +2,28 @@
 //!
 //! It reads no clock and does no I/O. Its decisions are ledger entries, which `apply` checks again on every replica.
 
-mod access;
 mod admission;
-mod clock;
+mod error;
 mod explain;
-mod forecast;
-mod gpu_caps;
-mod nested;
 pub mod offline;
 mod placement;
-mod placer;
-mod rejection;
 pub mod replay;
-mod reserved_time;
-mod restraint;
 mod scheduler;
-mod step_layout;
+mod share;
 
 pub use admission::SubmissionDraft;
-pub use clock::{CLOCK_TOLERANCE, ClockReading, ClockSample, MajorityUtc};
+pub use error::scheduler::SchedulerError;
 pub use explain::explain;
-pub use forecast::{Alternative, alternatives, preview};
-pub use nested::MatchedVertex;
+pub use explain::preview::{Alternative, alternatives, preview};
+pub use placement::nested::MatchedVertex;
+pub use placement::step_layout::{StepGpus, StepLayout, StepNeeds};
 pub use placement::{NeverFitsError, PlanContext, Search};
-pub use rejection::SchedulerError;
-pub use restraint::LimitViolation;
+pub use scheduler::timekeeping::clock::{CLOCK_TOLERANCE, ClockReading, ClockSample, MajorityUtc};
 pub use scheduler::{
     AttemptReport, Ending, EndingCause, ExitReport, Inventory, LivenessTimeouts, NodeOperation, RequeueInput,
     RunRecord, Scheduler, WriteContext, WriteResult,
 };
-pub use step_layout::{StepGpus, StepLayout, StepNeeds};
+pub use share::limits::LimitViolation;
 
 #[cfg(test)]
 mod tests;

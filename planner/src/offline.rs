@@ -9,7 +9,8 @@ use berth_ledger::{
     VertexPath, Window, kinds,
 };
 
-use crate::{MatchedVertex, PlanContext, SchedulerError, SubmissionDraft, nested, preview};
+use crate::placement::nested;
+use crate::{MatchedVertex, PlanContext, SchedulerError, SubmissionDraft, preview};
 
 /// An allocation that is already there.
 #[derive(Clone, Debug)]

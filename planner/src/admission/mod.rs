@@ -16,10 +16,12 @@ pub use draft::SubmissionDraft;
 use partitions::Partitions;
 
 use crate::explain::describe_unmeetable;
-use crate::gpu_caps::GpuCaps;
-use crate::placer::Placer;
-use crate::reserved_time::reserved_time_violation;
-use crate::restraint::{gpu_cap_violation, gpu_hours_bound_violation, gpu_hours_cap_violation, waiting_jobs_violation};
+use crate::placement::placer::Placer;
+use crate::share::gpu_caps::GpuCaps;
+use crate::share::limits::{
+    gpu_cap_violation, gpu_hours_bound_violation, gpu_hours_cap_violation, waiting_jobs_violation,
+};
+use crate::share::reserved_time::reserved_time_violation;
 use crate::{PlanContext, SchedulerError};
 
 fn refuse<T>(cause: String) -> Result<T, SchedulerError> {
@@ -110,7 +112,7 @@ fn check_reservation(site: PlanContext, user: &UserName, id: AllocationId) -> Re
     if reservation.submission.kind != Kind::Reservation {
         return wrong_state("it is not a reservation".into());
     }
-    if !crate::access::may_enter(reservation, user) {
+    if !crate::share::access::may_enter(reservation, user) {
         return Err(SchedulerError::NotOwner { id, owner: reservation.submission.user.clone() });
     }
     if reservation.outcome().is_some() || reservation.placement().is_none() {

@@ -10,20 +10,11 @@
 //!
 //! Where preemptible jobs would have to give way, `victims` then repeats the search to stop fewer of them.
 
-mod advice;
-mod bind;
-mod cores;
-pub(crate) mod demand;
-pub(crate) mod distribute;
-mod feasibility;
-pub(crate) mod gpus;
-mod never_fits;
-mod offer;
-mod pick;
-mod prefer;
-mod room;
-mod select;
-mod sweep;
+pub mod flat;
+pub mod nested;
+pub mod placer;
+pub mod step_layout;
+pub(crate) mod topology;
 mod victims;
 
 use std::ops::RangeInclusive;
@@ -32,12 +23,10 @@ use berth_ledger::{
     Calendar, Claims, Devices, Fleet, IsSpared, Kind, Ledger, Node, Placement, Policy, Request, Span, Start, Time,
     Timeline, Window,
 };
-use feasibility::SearchPlan;
-pub(crate) use feasibility::check_names;
-pub use never_fits::NeverFitsError;
-pub(crate) use never_fits::counted;
-
-use crate::nested;
+use flat::feasibility::SearchPlan;
+pub(crate) use flat::feasibility::check_names;
+pub use flat::never_fits::NeverFitsError;
+pub(crate) use flat::never_fits::counted;
 
 /// What a placement is made against.
 #[derive(Clone, Copy)]
@@ -89,7 +78,7 @@ impl<'a> Search<'a> {
         let (length, margin) = kind.window_length_and_margin(request.limit, site.policy);
         let strategy = match &request.resources.nested {
             Some(tree) => Strategy::Nested(nested::NestedSearch::new(site, &request.resources, tree)?),
-            None => Strategy::Flat(feasibility::search_plans(site, &request.resources)?),
+            None => Strategy::Flat(flat::feasibility::search_plans(site, &request.resources)?),
         };
         Ok(Self { context: site, kind, request, length, margin, strategy })
     }
@@ -126,7 +115,7 @@ impl<'a> Search<'a> {
             if latest < first {
                 break;
             }
-            if let Some((start, shares)) = sweep::earliest(self.context, layout, first..=latest, length, usable) {
+            if let Some((start, shares)) = flat::sweep::earliest(self.context, layout, first..=latest, length, usable) {
                 latest = start - Span::from_millis(1);
                 let window = Window::starting(start, length);
                 best = Some(Placement::new(self.context.fleet, window, margin, shares, Claims::default()));

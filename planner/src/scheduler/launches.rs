@@ -7,15 +7,15 @@ use berth_ledger::{
 };
 
 use super::Scheduler;
-use super::attempts::stop;
-use super::contacts::NodeSessions;
+use super::lifecycle::stop::stop;
+use super::sessions::silence::NodeSessions;
 
 /// How long every node of a job has to launch it.
 const LAUNCH_TIMEOUT: Span = Span::from_secs(60);
 /// What they have at least once they can get their orders again, after an outage, a freeze or a step of the time.
 const LAUNCH_GRACE_AFTER_RESUME: Span = Span::from_secs(20);
 
-pub(super) fn start(transaction: &mut Transaction, id: AllocationId) -> Result<(), ApplyError> {
+pub(crate) fn start(transaction: &mut Transaction, id: AllocationId) -> Result<(), ApplyError> {
     transaction.update(id, Action::Start)?;
     let job = transaction.ledger().live(id)?;
     if job.held_shares().nth(1).is_some() && job.main_step().is_some_and(|step| step.tasks.len() > 1) {
@@ -24,7 +24,7 @@ pub(super) fn start(transaction: &mut Transaction, id: AllocationId) -> Result<(
     Ok(())
 }
 
-pub(super) fn confirm_launch(
+pub(crate) fn confirm_launch(
     transaction: &mut Transaction,
     contacts: &NodeSessions,
     job: &Allocation,
@@ -35,7 +35,7 @@ pub(super) fn confirm_launch(
     Ok(())
 }
 
-pub(super) fn awaits_launch(job: &Allocation) -> bool {
+pub(crate) fn awaits_launch(job: &Allocation) -> bool {
     matches!(&job.phase, Phase::Running(run) if run.awaits_launch)
 }
 
@@ -45,7 +45,7 @@ fn first_unlaunched(contacts: &NodeSessions, job: &Allocation) -> Option<NodeNam
 }
 
 impl Scheduler {
-    pub(super) fn end_failed_launches(&mut self) {
+    pub(crate) fn end_failed_launches(&mut self) {
         let (now, epoch) = (self.now(), self.ledger.header().epoch);
         if now < self.resumed + LAUNCH_GRACE_AFTER_RESUME || !self.contacts.is_past_takeover_grace() {
             return;

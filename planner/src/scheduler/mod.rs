@@ -3,59 +3,47 @@
 //! It decides against its own view, which is the committed ledger plus its entries in flight. Drop it when the
 //! leadership ends or an entry fails, and make a new one from what was committed.
 
-mod amending;
-mod attempts;
-mod booking;
-mod clones;
-mod contacts;
-mod creation;
-mod epoch;
-mod keys;
+pub mod admin;
+mod backfill;
+mod idempotency;
 mod launches;
-mod lost_nodes;
-mod maintenance;
-mod nodes;
-mod policy;
-mod pull_forward;
+pub mod lifecycle;
+pub mod liveness;
+mod preemption;
 mod queue;
 mod recovery;
 mod rehearsal;
-mod renewals;
 mod repair;
-mod reprieves;
 mod requests;
-mod requeue;
 mod reservations;
-mod room;
-mod steps;
-mod timekeeping;
-mod updating;
+pub mod sessions;
+pub(crate) mod timekeeping;
 mod waiting;
 mod windows;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-pub use attempts::{AttemptReport, Ending, EndingCause, ExitReport};
+pub use admin::nodes::NodeOperation;
+pub(crate) use admin::policy::partitions_under;
+use backfill::Pass;
 use berth_ledger::{
     Action, Allocation, AllocationDiff, AllocationId, Applied, ApplyError, Change, Entry, JobHold, Ledger, NodeName,
     Phase, Span, Time, Transaction, Window,
 };
-use contacts::NodeSessions;
-pub use maintenance::NodeOperation;
-pub use nodes::Inventory;
-pub(crate) use policy::partitions_under;
-use pull_forward::Pass;
+pub(crate) use lifecycle::renewals::lost_hardware;
+pub use lifecycle::stop::{AttemptReport, Ending, EndingCause, ExitReport};
+pub use liveness::describe::Inventory;
+use preemption::Reprieves;
 use queue::Queue;
 use recovery::Recovery;
 pub use recovery::RunRecord;
-pub(crate) use renewals::lost_hardware;
-use reprieves::Reprieves;
+pub use requests::requeue::RequeueInput;
 pub use requests::{WriteContext, WriteResult};
-pub use requeue::RequeueInput;
+use sessions::silence::NodeSessions;
 
 use crate::ClockSample;
-use crate::clock::LedgerClock;
+use timekeeping::clock::LedgerClock;
 
 /// How often slow matters are looked at: silence, broken hardware, launches that never came.
 const ROUND_INTERVAL: Span = Span::from_millis(500);
@@ -302,7 +290,7 @@ impl Scheduler {
         self.reprieves.note(allocation);
         for (set, is_member) in [
             (&mut self.launching, launches::awaits_launch(allocation)),
-            (&mut self.reservations, renewals::running_reservation(allocation).is_some()),
+            (&mut self.reservations, lifecycle::renewals::running_reservation(allocation).is_some()),
         ] {
             let _ = if is_member { set.insert(allocation.id) } else { set.remove(&allocation.id) };
         }

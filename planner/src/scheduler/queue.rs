@@ -11,20 +11,20 @@ use berth_ledger::{
     Allocation, AllocationId, Label, Ledger, Payer, Phase, Readiness, Resources, Span, Start, Time, UserName,
 };
 
-use crate::access::Access;
+use crate::share::access::Access;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Owner {
+pub(crate) struct Owner {
     user: UserName,
     account: Option<Label>,
 }
 
 /// A request's place in its line: by falling priority, then by age.
-pub(super) type Position = (i64, AllocationId);
+pub(crate) type Position = (i64, AllocationId);
 
 /// All that decides where a request fits, but for its limit.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Shape {
+pub(crate) struct Shape {
     resources: Resources,
     start: Start,
     within: Option<AllocationId>,
@@ -99,13 +99,13 @@ struct Member {
 }
 
 #[derive(Default)]
-pub(super) struct Queue {
+pub(crate) struct Queue {
     lines: BTreeMap<Owner, Line>,
     members: BTreeMap<AllocationId, Arc<Member>>,
 }
 
 /// Lower goes first: by priority, then by the account's and the user's use for each share, then by age.
-pub(super) type Precedence = (i64, u128, u128, u64, AllocationId);
+pub(crate) type Precedence = (i64, u128, u128, u64, AllocationId);
 
 impl Queue {
     pub fn is_empty(&self) -> bool {
@@ -208,7 +208,7 @@ impl Owner {
 }
 
 /// Whether a place that is no use to it may suit another request of its shape.
-pub(super) fn has_limits_of_its_own(ledger: &Ledger, queued: &Allocation) -> bool {
+pub(crate) fn has_limits_of_its_own(ledger: &Ledger, queued: &Allocation) -> bool {
     let is_capped = |payer| ledger.policy().sharing.entitlement(&payer).caps.gpus.is_some();
     queued.submission.payers().any(is_capped)
         || !queued.submission.kind.is_job()

@@ -7,10 +7,11 @@ use berth_ledger::{
     Placement, Policy, RequestSpec, Resources, Share, Span, Start, Submission, Time, TimeLimit, Transaction, Window,
 };
 
-use super::attempts::stop;
-use super::booking::{MoveError, book, plan_context};
-use super::contacts::NodeSessions;
-use super::{Scheduler, WriteContext, WriteResult, recovery, repair, room};
+use super::lifecycle::booking::{MoveError, book, plan_context};
+use super::lifecycle::stop::stop;
+use super::repair::{self, make_room};
+use super::sessions::silence::NodeSessions;
+use super::{Scheduler, WriteContext, WriteResult, recovery};
 use crate::{PlanContext, SchedulerError};
 
 /// A longer gap between entries is an outage. An idle cluster writes one each minute.
@@ -18,7 +19,7 @@ const MAX_FAILOVER_GAP: Span = Span::from_secs(120);
 
 impl Scheduler {
     /// Books a node, or one of its GPUs, for no work. Returns the bookings that had to move.
-    pub(super) fn book_maintenance(
+    pub(crate) fn book_maintenance(
         &mut self,
         write: &WriteContext,
         (node, gpu): (&Node, Option<&GpuUuid>),
@@ -62,7 +63,7 @@ impl Scheduler {
     }
 
     /// The ledger has the time from which each has stood unused. After an outage each gets the whole grace again.
-    pub(super) fn release_unused_reservations(&mut self) {
+    pub(crate) fn release_unused_reservations(&mut self) {
         let (now, grace) = (self.now(), self.ledger.policy().unused_reservation_grace);
         let outages = [self.leaderless, self.last_step].into_iter().filter(|gap| gap.length() > MAX_FAILOVER_GAP);
         let outage_ended = outages.map(|outage| outage.end).fold(Time::MIN, Time::max);
@@ -126,7 +127,7 @@ fn book_displacing_others(
         ))
     };
     let mut others = Vec::new();
-    for (_, other) in room::conflicting_allocations(transaction, id, &placement, placement.window)? {
+    for (_, other) in make_room::conflicting_allocations(transaction, id, &placement, placement.window)? {
         let other = transaction.ledger().live(other)?.clone();
         if other.run().is_some() || other.submission.kind == Kind::Maintenance {
             return Err(stuck(&other, "has the hardware"));

@@ -6,10 +6,10 @@ use berth_ledger::{
 };
 
 use super::Scheduler;
-use super::attempts::stop;
-use super::booking::{plan_context, split_task};
-use super::contacts::NodeSessions;
+use super::lifecycle::booking::{plan_context, split_task};
+use super::lifecycle::stop::stop;
 use super::recovery::awaits_any_node;
+use super::sessions::silence::NodeSessions;
 use crate::admission::request_mut;
 use crate::explain::describe_unmeetable;
 
@@ -18,12 +18,12 @@ const MAX_REVIEWS_PER_TICK: usize = 1024;
 
 impl Scheduler {
     /// After a takeover, or a change of policy.
-    pub(super) fn review_all(&mut self) {
+    pub(crate) fn review_all(&mut self) {
         self.to_review.extend(self.ledger.queued());
     }
 
     /// Notes whatever an entry may have made ready, or hopeless.
-    pub(super) fn note_waiting(&mut self, applied: &Applied) {
+    pub(crate) fn note_waiting(&mut self, applied: &Applied) {
         for AllocationDiff { before, after } in &applied.allocations {
             let (id, terms) = (after.id, &after.request().options);
             let is_new = before.is_none() && after.version == 1 && after.progress.is_none();
@@ -64,7 +64,7 @@ impl Scheduler {
         self.last_starts.extend(last_start.map(|time| (time + Span::from_millis(1), id)));
     }
 
-    pub(super) fn review_waiting(&mut self) {
+    pub(crate) fn review_waiting(&mut self) {
         while !self.is_paused() && self.last_starts.first().is_some_and(|&(time, _)| time <= self.now()) {
             self.to_review.extend(self.last_starts.pop_first().map(|(_, id)| id));
         }
@@ -84,7 +84,7 @@ impl Scheduler {
 
 /// An array forgets when a task began once it has ended. So a delay follows that task by its own id, once it has one.
 /// A delay after a whole array follows the task that started last.
-pub(super) fn pin_delays_to_tasks(transaction: &mut Transaction, id: AllocationId) -> Result<(), ApplyError> {
+pub(crate) fn pin_delays_to_tasks(transaction: &mut Transaction, id: AllocationId) -> Result<(), ApplyError> {
     let ledger = transaction.ledger();
     let waiting = ledger.live(id)?;
     let by_own_id = |dependency| match dependency {
@@ -108,7 +108,7 @@ pub(super) fn pin_delays_to_tasks(transaction: &mut Transaction, id: AllocationI
 }
 
 /// For an array whose tasks each have a counterpart, it ends just the next task.
-pub(super) fn end_if_unrunnable(
+pub(crate) fn end_if_unrunnable(
     transaction: &mut Transaction,
     contacts: &NodeSessions,
     id: AllocationId,

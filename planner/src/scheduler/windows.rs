@@ -5,17 +5,17 @@ use berth_ledger::{
     Span, Time, Transaction,
 };
 
-use super::attempts::{retry_if_due, stop};
-use super::booking::is_ready_to_start;
-use super::contacts::NodeSessions;
+use super::lifecycle::booking::is_ready_to_start;
+use super::lifecycle::stop::{retry_if_due, stop};
+use super::sessions::silence::NodeSessions;
 use super::{Scheduler, launches, recovery, repair};
-use crate::access::denied_access;
+use crate::share::access::denied_access;
 
 /// How long a new leader lets agents find it before it treats a booking on their nodes as stuck.
 const RECONNECT_GRACE: Span = Span::from_secs(4);
 
 impl Scheduler {
-    pub(super) fn next_window_edge(&self) -> Option<Time> {
+    pub(crate) fn next_window_edge(&self) -> Option<Time> {
         let after_now = (self.now(), AllocationId(u64::MAX))..;
         let edges = [self.ledger.booked_by_start(), self.ledger.started_by_end()];
         edges.into_iter().filter_map(|edges| edges.range(after_now.clone()).next()).map(|&(time, _)| time).min()
@@ -26,7 +26,7 @@ impl Scheduler {
     }
 
     /// Ends reservations on time. A job is ended by its own nodes, unless they are silent.
-    pub(super) fn close_windows(&mut self) {
+    pub(crate) fn close_windows(&mut self) {
         let due = self.due(self.ledger.started_by_end());
         let give_up = !due.is_empty() && self.contacts.is_past_takeover_grace() && !self.contacts.is_mass_silence();
         for id in due {
@@ -45,7 +45,7 @@ impl Scheduler {
     }
 
     /// Starts the bookings whose time has come. Those that are stuck are repaired once a `round`.
-    pub(super) fn open_windows(&mut self, round: bool) {
+    pub(crate) fn open_windows(&mut self, round: bool) {
         let now = self.now();
         for id in self.due(self.ledger.booked_by_start()) {
             // Repairing an earlier one may have moved it.
@@ -112,12 +112,12 @@ impl Scheduler {
 }
 
 /// From then on, a booking can no longer start in its window.
-pub(super) fn start_cutoff(booked: &Allocation) -> Option<Time> {
+pub(crate) fn start_cutoff(booked: &Allocation) -> Option<Time> {
     let placement = booked.placement()?;
     Some(if booked.submission.kind.is_job() { placement.work_end() } else { placement.window.end })
 }
 
-pub(super) fn fail_missed_window(
+pub(crate) fn fail_missed_window(
     transaction: &mut Transaction,
     contacts: &NodeSessions,
     id: AllocationId,
@@ -128,7 +128,7 @@ pub(super) fn fail_missed_window(
     stop(transaction, contacts, id, Outcome::new(EndState::Failed, reason))
 }
 
-pub(super) fn cause_of(fleet: &berth_ledger::Fleet, unfit: &FitError) -> ExceptionCause {
+pub(crate) fn cause_of(fleet: &berth_ledger::Fleet, unfit: &FitError) -> ExceptionCause {
     match unfit {
         FitError::DrainedNode(_) | FitError::NoAccess(_) => ExceptionCause::OperatorOrder,
         FitError::GpuOutOfService { node, gpu, .. }
@@ -142,7 +142,7 @@ pub(super) fn cause_of(fleet: &berth_ledger::Fleet, unfit: &FitError) -> Excepti
 }
 
 /// A fixed window keeps its promise on record, so one exception covers all of its delay.
-pub(super) fn waive_promise_once(
+pub(crate) fn waive_promise_once(
     transaction: &mut Transaction,
     id: AllocationId,
     cause: ExceptionCause,
@@ -154,7 +154,7 @@ pub(super) fn waive_promise_once(
 }
 
 /// Ends the attempt, and stops waiting for a release that its silent nodes cannot confirm.
-pub(super) fn give_up_on_silent_nodes(
+pub(crate) fn give_up_on_silent_nodes(
     transaction: &mut Transaction,
     contacts: &NodeSessions,
     id: AllocationId,

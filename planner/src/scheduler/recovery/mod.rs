@@ -3,6 +3,7 @@
 //! A node is *unreconciled* from the restore until the ledger has taken in its attempts and the results that it has
 //! kept. Until then nothing that it may be running is ended, moved or run again by the ledger alone.
 
+pub mod epoch;
 mod rebuild;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -13,9 +14,9 @@ use berth_ledger::{
     Time, Transaction,
 };
 
-use super::attempts::apply_reports;
-use super::contacts::NodeSessions;
-use super::nodes::edit_condition;
+use super::lifecycle::stop::apply_reports;
+use super::liveness::describe::edit_condition;
+use super::sessions::silence::NodeSessions;
 use super::{AttemptReport, Scheduler};
 use crate::SchedulerError;
 use crate::explain::display_id;
@@ -35,7 +36,7 @@ pub struct RunRecord {
 }
 
 #[derive(Default)]
-pub(super) struct Recovery {
+pub(crate) struct Recovery {
     /// Unreconciled nodes that this leader has heard, and those of them that have news.
     heard: BTreeSet<NodeName>,
     with_news: BTreeSet<NodeName>,
@@ -87,7 +88,7 @@ impl Scheduler {
     }
 
     /// A node that waits for others is looked at again once a `round`.
-    pub(super) fn reconcile_nodes(&mut self, round: bool) {
+    pub(crate) fn reconcile_nodes(&mut self, round: bool) {
         if round {
             self.recovery.awaits_no_node = !awaits_any_node(&self.ledger, &self.contacts);
         }
@@ -155,7 +156,7 @@ fn is_awaited(ledger: &Ledger, contacts: &NodeSessions, name: &NodeName) -> bool
     node.is_some_and(|node| node.condition.is_awaited_after_restore() && !has_answered(ledger, contacts, name))
 }
 
-pub(super) fn is_on_awaited_node(ledger: &Ledger, contacts: &NodeSessions, allocation: &Allocation) -> bool {
+pub(crate) fn is_on_awaited_node(ledger: &Ledger, contacts: &NodeSessions, allocation: &Allocation) -> bool {
     allocation.held_shares().any(|share| is_awaited(ledger, contacts, &share.node))
 }
 
@@ -169,7 +170,7 @@ fn is_from_earlier_epoch(ledger: &Ledger, allocation: &Allocation) -> bool {
 }
 
 /// Whether it is running by the backup's word, which its nodes may yet contradict. Even its end is then in doubt.
-pub(super) fn awaits_nodes(ledger: &Ledger, contacts: &NodeSessions, allocation: &Allocation) -> bool {
+pub(crate) fn awaits_nodes(ledger: &Ledger, contacts: &NodeSessions, allocation: &Allocation) -> bool {
     let is_unheard =
         |Share { node, .. }: &Share| is_unreconciled(ledger, node) && !has_answered(ledger, contacts, node);
     let goes_on_longer = |Share { node, .. }: &Share| {
@@ -189,12 +190,12 @@ fn expected_nodes(ledger: &Ledger) -> impl Iterator<Item = &NodeName> {
     ledger.fleet().nodes().filter(|node| node.condition.is_awaited_after_restore()).map(|node| &node.spec.name)
 }
 
-pub(super) fn awaits_any_node(ledger: &Ledger, contacts: &NodeSessions) -> bool {
+pub(crate) fn awaits_any_node(ledger: &Ledger, contacts: &NodeSessions) -> bool {
     expected_nodes(ledger).any(|name| !has_answered(ledger, contacts, name))
 }
 
 /// No job starts again while a node may know of a later run of it. `named` is the job, or the array of all of them.
-pub(super) fn check_runs_are_known(
+pub(crate) fn check_runs_are_known(
     ledger: &Ledger,
     contacts: &NodeSessions,
     named: AllocationId,
@@ -243,7 +244,7 @@ fn may_be_superseded(ledger: &Ledger, contacts: &NodeSessions, running: &Allocat
 }
 
 /// Call it before ending an allocation for another cause: after a restore, its nodes may say that it ended long ago.
-pub(super) fn apply_known_result(
+pub(crate) fn apply_known_result(
     transaction: &mut Transaction,
     contacts: &NodeSessions,
     id: AllocationId,
@@ -254,7 +255,7 @@ pub(super) fn apply_known_result(
 }
 
 /// Whether the node has said all that it knows, and an attempt of an earlier epoch is not among that.
-pub(super) fn has_no_record(
+pub(crate) fn has_no_record(
     ledger: &Ledger,
     contacts: &NodeSessions,
     allocation: &Allocation,
@@ -266,7 +267,7 @@ pub(super) fn has_no_record(
 }
 
 /// Whether a ledger that was lost may have started another attempt after this one, on a node that has not said so.
-pub(super) fn may_have_run_again(ledger: &Ledger, ended: &Allocation) -> bool {
+pub(crate) fn may_have_run_again(ledger: &Ledger, ended: &Allocation) -> bool {
     let mut own = ended.placement().into_iter().flat_map(|placement| &placement.shares);
     is_from_earlier_epoch(ledger, ended)
         && (own.any(|share| is_unreconciled(ledger, &share.node))
@@ -274,7 +275,7 @@ pub(super) fn may_have_run_again(ledger: &Ledger, ended: &Allocation) -> bool {
 }
 
 /// A restore drops a reservation's steps, which run on.
-pub(super) fn may_have_forgotten_steps(ledger: &Ledger, contacts: &NodeSessions, reservation: &Allocation) -> bool {
+pub(crate) fn may_have_forgotten_steps(ledger: &Ledger, contacts: &NodeSessions, reservation: &Allocation) -> bool {
     let runs_steps = |Share { node, .. }: &Share| {
         is_unreconciled(ledger, node)
             || contacts.report(node, reservation).is_some_and(|report| report.steps.values().any(Option::is_none))

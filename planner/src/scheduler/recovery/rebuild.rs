@@ -8,13 +8,13 @@ use berth_ledger::{
 };
 
 use super::{RunRecord, has_answered, is_awaited, may_be_superseded};
-use crate::scheduler::attempts::{apply_reports, reported_outcome, retry_if_due, stop, with_requeue};
-use crate::scheduler::contacts::NodeSessions;
+use crate::scheduler::lifecycle::stop::{apply_reports, reported_outcome, retry_if_due, stop, with_requeue};
 use crate::scheduler::repair::{Urgency, place_again, unbook_with_jobs_inside};
+use crate::scheduler::sessions::silence::NodeSessions;
 use crate::scheduler::{AttemptReport, Scheduler};
 
 #[derive(PartialEq)]
-pub(super) enum RecoveryStatus {
+pub(crate) enum RecoveryStatus {
     /// The ledger has it, or has no use for it.
     Done,
     /// For another node's word, or for a release.
@@ -22,7 +22,7 @@ pub(super) enum RecoveryStatus {
 }
 
 impl Scheduler {
-    pub(super) fn recover(&mut self, node: &NodeName, report: &AttemptReport) -> RecoveryStatus {
+    pub(crate) fn recover(&mut self, node: &NodeName, report: &AttemptReport) -> RecoveryStatus {
         let known = self.recovery.find(&self.ledger, report.allocation).cloned();
         let running = match (&known, &report.record) {
             (Some(known), _) if report.is_about(known) => extended(&self.contacts, known, report),

@@ -1,0 +1,3 @@
+//! Why the leader turns a caller down.
+
+pub mod scheduler;

@@ -1,0 +1,165 @@
+//! Names the cores of one node's share: puts the free ones in order, and takes from the front until there are enough.
+
+use std::cmp::Reverse;
+
+use berth_ledger::{AllocationUnit, BitSet, CoreOrder, Distribution, NodeSpec, SocketOrder};
+
+use super::demand::Counts;
+use super::device_set::DeviceSet;
+use super::offer::Offer;
+use crate::placement::topology::{cores_evenly_near, cores_near, near_any};
+
+/// A node with more boards than this counts as having one.
+const MAX_BOARDS: u32 = 8;
+
+/// Free cores, lowest first, for each socket that has any.
+type Sockets = Vec<Vec<u32>>;
+
+/// `counts` must fit in the room.
+pub(crate) fn choose(offer: &Offer, room: &DeviceSet, counts: Counts) -> BitSet {
+    let picker = Picker { offer, room, counts };
+    let best = picker.pick(&room.reachable_cores);
+    if offer.affords(&best) { best } else { picker.pick(&room.affordable_cores) }
+}
+
+struct Picker<'a> {
+    offer: &'a Offer<'a>,
+    room: &'a DeviceSet,
+    counts: Counts,
+}
+
+impl Picker<'_> {
+    fn pick(&self, free: &BitSet) -> BitSet {
+        let (node, gpus) = (self.offer.node, &self.room.gpus);
+        let near = near_any(node, gpus);
+        let mut order = match self.offer.demand.policy.unit {
+            _ if near.is_empty() => self.over_sockets(free),
+            _ if self.room.gpu_share > 0 => cores_near(node, gpus, free),
+            // A whole socket is too much to take only to be near one more GPU.
+            AllocationUnit::Socket => self.over_sockets(&near.intersection(free)),
+            _ => cores_evenly_near(node, gpus, free),
+        };
+        order.extend(free.iter());
+        self.take(&order)
+    }
+
+    /// First for the tasks, passing over sockets that have all that they may, and then for the GPUs.
+    fn take(&self, order: &[u32]) -> BitSet {
+        let mut taken = self.room.required_cores.clone();
+        let mut seats = self.offer.seats(&taken);
+        for &core in order {
+            if seats.tasks() < self.counts.tasks && seats.socket_has_room(core) && !taken.contains(core) {
+                taken.insert(core);
+                seats.add(core);
+            }
+        }
+        let cpus = self.offer.demand.cpus_for(self.counts);
+        for &core in order {
+            if (seats.cpus() < cpus || seats.cores() < self.room.gpu_share) && !taken.contains(core) {
+                taken.insert(core);
+                seats.add(core);
+            }
+        }
+        taken
+    }
+
+    fn over_sockets(&self, free: &BitSet) -> Vec<u32> {
+        let lowest_first = Vec::from_iter(free.iter());
+        if self.offer.demand.resources.tasks_per_node.is_some() {
+            return lowest_first;
+        }
+        let wanted = self.take(&lowest_first).len() as usize;
+        let sockets = by_socket(self.offer.node, self.in_whole_tasks(&lowest_first));
+        match self.core_order() {
+            CoreOrder::Cyclic => self.cyclic(&sockets, wanted),
+            CoreOrder::Block => best_fit(fewest_boards(self.offer.node, sockets, wanted), wanted),
+        }
+    }
+
+    fn core_order(&self) -> CoreOrder {
+        let (layout, policy) = (&self.offer.demand.resources.layout, self.offer.demand.policy);
+        match (layout.socket_order, &layout.distribution) {
+            _ if policy.unit == AllocationUnit::Cpu
+                || policy.unit == AllocationUnit::Socket && self.room.gpu_share > 0 =>
+            {
+                CoreOrder::Block
+            }
+            (Some(SocketOrder::Block), _) | (None, Distribution::Plane(_)) => CoreOrder::Block,
+            (Some(SocketOrder::Cyclic | SocketOrder::FullCyclic), _) => CoreOrder::Cyclic,
+            (None, _) => policy.core_order,
+        }
+    }
+
+    /// What is left of `cores` without those past a socket's limit on tasks, and those after the last whole task.
+    fn in_whole_tasks(&self, cores: &[u32]) -> Vec<u32> {
+        let (mut seats, mut useful, mut whole) = (self.offer.seats(&BitSet::default()), Vec::new(), 0);
+        for &core in cores {
+            if seats.socket_has_room(core) {
+                let before = seats.tasks();
+                seats.add(core);
+                useful.push(core);
+                whole = if seats.tasks() > before { useful.len() } else { whole };
+            }
+        }
+        useful.truncate(whole);
+        useful
+    }
+
+    /// A core from each socket in turn, after tasks of several CPUs have filled the sockets that can hold them whole.
+    fn cyclic(&self, mut sockets: &[Vec<u32>], wanted: usize) -> Vec<u32> {
+        let resources = self.offer.demand.resources;
+        while resources.layout.tasks_per_socket.is_some()
+            && let [_, later @ ..] = sockets
+            && core_count(later) >= wanted
+        {
+            sockets = later;
+        }
+        if resources.cpus_per_task.unwrap_or(1) == 1 {
+            return in_turn(sockets);
+        }
+        let filled: Sockets = sockets.iter().map(|cores| self.in_whole_tasks(cores)).collect();
+        let rest: Sockets = sockets.iter().zip(&filled).map(|(cores, filled)| cores[filled.len()..].to_vec()).collect();
+        [filled.concat(), in_turn(&rest)].concat()
+    }
+}
+
+/// `cores` must be in order.
+pub(crate) fn by_socket(node: &NodeSpec, cores: impl IntoIterator<Item = u32>) -> Sockets {
+    let together = |&one: &u32, &other: &u32| node.topology.socket_of(one) == node.topology.socket_of(other);
+    Vec::from_iter(cores).chunk_by(together).map(<[u32]>::to_vec).collect()
+}
+
+pub(crate) fn in_turn(sockets: &[Vec<u32>]) -> Vec<u32> {
+    let deepest = sockets.iter().map(Vec::len).max().unwrap_or(0);
+    (0..deepest).flat_map(|depth| sockets.iter().filter_map(move |cores| cores.get(depth).copied())).collect()
+}
+
+fn core_count(sockets: &[Vec<u32>]) -> usize {
+    sockets.iter().map(Vec::len).sum()
+}
+
+/// The sockets of the fewest boards that suffice; then with the fewest sockets, then the fewest free cores, then last.
+fn fewest_boards(node: &NodeSpec, sockets: Sockets, wanted: usize) -> Sockets {
+    let topology = &node.topology;
+    if !(2..=MAX_BOARDS).contains(&topology.boards) {
+        return sockets;
+    }
+    let is_on = |boards: u32, cores: &[u32]| {
+        boards >> (topology.socket_of(cores[0]) * topology.boards / topology.sockets()) & 1 == 1
+    };
+    let cost = |boards: u32| {
+        let mut sizes: Vec<_> = sockets.iter().filter(|cores| is_on(boards, cores)).map(Vec::len).collect();
+        sizes.sort_by_key(|&size| Reverse(size));
+        let needed = (1..=sizes.len()).find(|&count| sizes[..count].iter().sum::<usize>() >= wanted)?;
+        // With its bits reversed, the set whose boards come last is the least.
+        Some(((boards.count_ones(), needed, sizes.iter().sum::<usize>(), boards.reverse_bits()), boards))
+    };
+    let boards = (1..1 << topology.boards).filter_map(cost).min().map_or(u32::MAX, |(_, boards)| boards);
+    sockets.into_iter().filter(|cores| is_on(boards, cores)).collect()
+}
+
+/// The smallest socket that suffices alone, or else the largest first.
+fn best_fit(mut sockets: Sockets, wanted: usize) -> Vec<u32> {
+    sockets.sort_by_key(|cores| if cores.len() >= wanted { Ok(cores.len()) } else { Err(Reverse(cores.len())) });
+    sockets.concat()
+}

@@ -1,0 +1,186 @@
+//! Checks a request against the idle fleet, class by class, and works out the ways it could be laid out.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use berth_ledger::{
+    ClassId, Devices, Fleet, GpuType, Label, Need, NodeClass, NodeName, NodeRange, NodeSpec, Resources,
+};
+
+use super::demand::{Demand, Load};
+use super::never_fits::{NeverFitsError, Shortage, counted, obstacle, shortfall, summary};
+use super::offer::{Capacity, Offer};
+use super::select::{self, Goal};
+use crate::placement::PlanContext;
+
+/// One way to look for a request's nodes.
+pub(crate) struct SearchPlan<'a> {
+    pub demand: Demand<'a>,
+    pub goal: Goal,
+    /// How many named nodes must be used: all of them, or none.
+    pub required: usize,
+    /// A node that takes less leaves more than the other nodes could hold.
+    pub floor: Load,
+    pub classes: Vec<(ClassId, Need)>,
+}
+
+pub(crate) fn search_plans<'a>(
+    site: PlanContext<'a>,
+    resources: &'a Resources,
+) -> Result<Vec<SearchPlan<'a>>, NeverFitsError> {
+    check_names(site.fleet, resources)?;
+    let bounds = resources.node_bounds().map_err(NeverFitsError::Contradiction)?;
+    let as_asked = Demand::new(resources, site.policy);
+    let mut surveys = Vec::new();
+    if as_asked.gets_gpu_share()
+        && resources.gpus.as_ref().is_some_and(|gpus| gpus.kind.is_none() && gpus.mix.is_empty())
+    {
+        let kinds = gpu_kinds(site.fleet).into_iter().map(|kind| as_asked.with_gpu_kind(kind));
+        surveys.extend(kinds.filter_map(|demand| IdleCapacity::new(site.fleet, demand, bounds).ok()));
+    }
+    // Types are mixed only where no one type could ever do.
+    if surveys.is_empty() {
+        surveys.push(IdleCapacity::new(site.fleet, as_asked.clone(), bounds)?);
+    }
+    surveys.sort_by_key(|survey| survey.fewest_nodes);
+
+    if let Some(NodeRange { min, max }) = resources.nodes {
+        let widest = min < max && as_asked.total().gpus == 0;
+        return Ok(surveys.iter().map(|survey| survey.search_plan(bounds, widest)).collect());
+    }
+    let compact = NodeRange { min: bounds.min, max: surveys[0].fewest_nodes };
+    let fitting = surveys.iter().filter(|survey| survey.fewest_nodes == compact.max);
+    let mut layouts: Vec<_> = fitting.map(|survey| survey.search_plan(compact, false)).collect();
+    if !as_asked.gets_gpu_share() && compact.max < bounds.max && as_asked.total() != Load::default() {
+        layouts.push(surveys[0].search_plan(bounds, false));
+    }
+    Ok(layouts)
+}
+
+fn gpu_kinds(fleet: &Fleet) -> BTreeSet<GpuType> {
+    fleet.classes().flat_map(|class| &class.sample.gpus).map(|gpu| gpu.kind.clone()).collect()
+}
+
+pub(crate) fn check_names(fleet: &Fleet, resources: &Resources) -> Result<(), NeverFitsError> {
+    let samples = || fleet.classes().map(|class| &class.sample);
+    if fleet.nodes().len() == 0 {
+        return Err(NeverFitsError::NoNodes);
+    }
+    let unknown = |asked: &[Label], labels: fn(&NodeSpec) -> &BTreeSet<Label>| {
+        let asked = asked.iter().find(|asked| !samples().any(|node| labels(node).contains(*asked)))?;
+        Some((asked.clone(), samples().flat_map(labels).cloned().collect()))
+    };
+    if let Some((asked, known)) = unknown(&resources.partitions, |node| &node.partitions) {
+        return Err(NeverFitsError::UnknownPartition { asked, known });
+    }
+    if let Some((asked, known)) = unknown(&resources.features, |node| &node.features) {
+        return Err(NeverFitsError::UnknownFeature { asked, known });
+    }
+    // One choice of features may name what only another site has.
+    let mut unmet = resources.feature_choices.iter().map(|all| unknown(all, |node| &node.features));
+    if let Some(Some((asked, known))) = unmet.next()
+        && unmet.all(|unknown| unknown.is_some())
+    {
+        return Err(NeverFitsError::UnknownFeature { asked, known });
+    }
+    for asked in resources.gpus.iter().flat_map(|gpus| gpus.kind.iter().chain(gpus.mix.keys())) {
+        let known = gpu_kinds(fleet);
+        if !known.contains(asked) {
+            return Err(NeverFitsError::UnknownGpuType { asked: asked.clone(), known });
+        }
+    }
+    let mut mentioned = resources.named_nodes.iter().chain(&resources.excluded_nodes);
+    match mentioned.find(|name| fleet.node(name.as_str()).is_none()) {
+        Some(name) => Err(NeverFitsError::UnknownNode(name.clone())),
+        None => Ok(()),
+    }
+}
+
+/// What each class could take of a request when idle.
+struct IdleCapacity<'a> {
+    demand: Demand<'a>,
+    required: usize,
+    suitable: Vec<(&'a NodeClass, Load)>,
+    /// The most of each count that any node takes.
+    largest: Load,
+    fewest_nodes: u32,
+}
+
+impl<'a> IdleCapacity<'a> {
+    fn new(fleet: &'a Fleet, demand: Demand<'a>, bounds: NodeRange) -> Result<Self, NeverFitsError> {
+        let resources = demand.resources;
+        let idle_capacity = |node: &NodeSpec| {
+            let offer = resources.admits(node).then(|| Offer::new(&demand, node, Devices::all_of(node))).flatten();
+            offer.map(|offer| offer.capacity).ok_or_else(|| Shortage::of(&demand, node))
+        };
+        let choosing = resources.chooses_among_named();
+        let mut required: Vec<Capacity> = Vec::new();
+        for name in resources.named_nodes.iter().filter(|_| !choosing) {
+            let node = &fleet.node(name.as_str()).ok_or_else(|| NeverFitsError::UnknownNode(name.clone()))?.spec;
+            let unsuitable = |lack| NeverFitsError::NamedNodeUnsuitable {
+                node: name.clone(),
+                cause: obstacle(lack, &[node], 1, &demand),
+            };
+            required.push(idle_capacity(node).map_err(unsuitable)?);
+        }
+        let (named, excluded) =
+            (count_by_class(fleet, &resources.named_nodes), count_by_class(fleet, &resources.excluded_nodes));
+        let total = demand.total();
+        let could_use = bounds.max.min(bounds.min.max(total.tasks).max(total.gpus));
+        let mut suitable = Vec::new();
+        let mut ruled_out: BTreeMap<Shortage, (Vec<&NodeSpec>, u32)> = BTreeMap::new();
+        for class in fleet.classes() {
+            let count = |counts: &BTreeMap<ClassId, u32>| counts.get(&class.id).copied().unwrap_or(0);
+            let available = if choosing { count(&named) } else { class.size - count(&named) - count(&excluded) };
+            match idle_capacity(&class.sample) {
+                Ok(capacity) => suitable.push((class, capacity, available.min(could_use) as usize)),
+                Err(lack) if available > 0 => {
+                    let (samples, count) = ruled_out.entry(lack).or_default();
+                    samples.push(&class.sample);
+                    *count += available;
+                }
+                Err(_) => {}
+            }
+        }
+        let others = suitable.iter().flat_map(|(_, capacity, count)| std::iter::repeat_n(capacity, *count));
+        let capacities: Vec<&Capacity> = required.iter().chain(others).collect();
+        let Some(chosen) = select::choose(Goal { total, nodes: bounds, widest: false }, &capacities, required.len())
+        else {
+            let causes = ruled_out.iter().map(|(&lack, (nodes, count))| obstacle(lack, nodes, *count, &demand));
+            let excluded = (!excluded.is_empty())
+                .then(|| format!("{} excluded", counted(resources.excluded_nodes.len() as u64, "node")));
+            let most = capacities.iter().map(|capacity| capacity.most).collect();
+            let obstacles = shortfall(most, total, bounds).into_iter().chain(causes).chain(excluded).collect();
+            return Err(NeverFitsError::TooLarge { asked: summary(&demand, bounds), obstacles });
+        };
+        let largest =
+            |count: fn(Load) -> u32| capacities.iter().map(|capacity| count(capacity.most)).max().unwrap_or(0);
+        let largest = Load { tasks: largest(|load| load.tasks), gpus: largest(|load| load.gpus) };
+        let suitable = suitable.iter().map(|(class, capacity, _)| (*class, capacity.most)).collect();
+        Ok(Self { demand, required: required.len(), suitable, largest, fewest_nodes: chosen.len() as u32 })
+    }
+
+    fn search_plan(&self, nodes: NodeRange, widest: bool) -> SearchPlan<'a> {
+        let (demand, total, least) = (self.demand.clone(), self.demand.total(), self.demand.least());
+        let floor = |count: fn(Load) -> u32| {
+            count(total).saturating_sub(count(self.largest).saturating_mul(nodes.max - 1)).max(count(least))
+        };
+        let floor = Load { tasks: floor(|load| load.tasks), gpus: floor(|load| load.gpus) };
+        let need = |node: &NodeSpec| match demand.counts(node, floor) {
+            _ if demand.takes_whole_nodes() => Need::WholeNode,
+            counts if counts.gpus > 0 => Need::Gpus(counts.gpus),
+            counts => {
+                let threads = node.topology.cores.iter().map(|core| demand.resources.layout.threads_of(core)).max();
+                Need::Cores(demand.cpus_for(counts).div_ceil(threads.unwrap_or(1)))
+            }
+        };
+        let large_enough = self.suitable.iter().filter(|(_, capacity)| capacity.covers(floor));
+        let classes = large_enough.map(|(class, _)| (class.id, need(&class.sample))).collect();
+        SearchPlan { goal: Goal { total, nodes, widest }, required: self.required, floor, classes, demand }
+    }
+}
+
+fn count_by_class(fleet: &Fleet, names: &BTreeSet<NodeName>) -> BTreeMap<ClassId, u32> {
+    let mut counts = BTreeMap::new();
+    names.iter().filter_map(|name| fleet.class_of(name)).for_each(|class| *counts.entry(class).or_default() += 1);
+    counts
+}

@@ -1,0 +1,132 @@
+//! Among nodes that would all do: those whose free GPUs are well linked, and then the fewest racks.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+
+use berth_ledger::{BitSet, Devices, Label, NodeRange};
+
+use super::demand::Load;
+use super::feasibility::SearchPlan;
+use super::offer::Offer;
+use super::select::{self, Choice, Goal};
+use crate::placement::topology::best_connected;
+
+/// Bounds the selections tried in the search for racks.
+const MAX_TRIES: usize = 64;
+
+/// Lower is better, and `(0, 1)` is the best: nodes that are poorly linked, and racks.
+type Penalty = (usize, usize);
+
+/// How many more nodes are worth a look in the hope of a better choice. It does not grow with the fleet.
+pub(crate) fn lookahead(layout: &SearchPlan, offers: &[&Offer], choice: &Choice) -> usize {
+    match penalty(layout, offers, choice) {
+        _ if choice.len() == layout.required => 0,
+        (0, 1) => 0,
+        (_, 1) => 16 + choice.len(),
+        _ => 256 + 2 * choice.len(),
+    }
+}
+
+/// A better choice than `first`, with no more nodes, or else `first`.
+pub(crate) fn improve(layout: &SearchPlan, offers: &[&Offer], first: Choice) -> Choice {
+    let count = first.len() as u32;
+    let nodes = NodeRange { min: if layout.goal.widest { count } else { layout.goal.nodes.min }, max: count };
+    let search = RackSearch { goal: Goal { nodes, ..layout.goal }, offers, required: layout.required };
+    let all = Vec::from_iter(layout.required..offers.len());
+    let linked = Vec::from_iter(all.iter().copied().filter(|&at| is_well_linked(layout, offers[at])));
+    let better = search.in_few_racks(&linked).or_else(|| search.in_few_racks(&all));
+    better.filter(|better| penalty(layout, offers, better) < penalty(layout, offers, &first)).unwrap_or(first)
+}
+
+fn penalty(layout: &SearchPlan, offers: &[&Offer], choice: &Choice) -> Penalty {
+    let chosen = || choice.iter().map(|&(at, _)| offers[at]);
+    let racks: BTreeSet<_> = chosen().map(|offer| &offer.node.rack).collect();
+    (chosen().filter(|offer| !is_well_linked(layout, offer)).count(), racks.len())
+}
+
+/// Whether as many pairs of its GPUs would be linked directly as on the idle node.
+fn is_well_linked(layout: &SearchPlan, offer: &Offer) -> bool {
+    let (node, count) = (offer.node, layout.demand.counts(offer.node, layout.floor).gpus);
+    if count < 2
+        || offer.free.gpus.len() == node.gpus.len() as u32
+        || !node.links.iter().any(|(.., link)| link.is_direct())
+    {
+        return true;
+    }
+    let direct_pairs = |gpus: BitSet| {
+        let set = best_connected(node, &Devices { gpus, ..Devices::default() }, count, 0, |_| true).unwrap_or_default();
+        node.links
+            .iter()
+            .filter(|&(low, high, link)| link.is_direct() && set.contains(low) && set.contains(high))
+            .count()
+    };
+    let suitable = (0..).zip(&node.gpus).filter(|(_, gpu)| offer.demand.suits(gpu)).map(|(slot, _)| slot);
+    let now = direct_pairs(offer.free.gpus.clone());
+    now == (count * (count - 1) / 2) as usize || now == direct_pairs(suitable.collect())
+}
+
+struct RackSearch<'a> {
+    goal: Goal,
+    offers: &'a [&'a Offer<'a>],
+    required: usize,
+}
+
+/// Some offers by their positions, and what they can take together.
+#[derive(Clone, Default)]
+struct Pool {
+    members: Vec<usize>,
+    sum: Load,
+}
+
+impl Pool {
+    fn add(&mut self, members: &[usize], more: Load) {
+        self.members.extend(members);
+        self.sum =
+            Load { tasks: self.sum.tasks.saturating_add(more.tasks), gpus: self.sum.gpus.saturating_add(more.gpus) };
+    }
+
+    fn size(&self) -> (u32, u32, usize) {
+        (self.sum.gpus, self.sum.tasks, self.members.len())
+    }
+}
+
+impl RackSearch<'_> {
+    /// Begins with the racks of the required nodes. Adds the smallest rack that is enough, or else the largest.
+    fn in_few_racks(&self, candidates: &[usize]) -> Option<Choice> {
+        let rack = |at: usize| self.offers[at].node.rack.as_ref();
+        let given: BTreeSet<Option<&Label>> = (0..self.required).map(rack).collect();
+        let (mut taken, mut racks) = (Pool::default(), BTreeMap::<_, Pool>::new());
+        for at in (0..self.required).chain(candidates.iter().copied()) {
+            let pool = if given.contains(&rack(at)) { &mut taken } else { racks.entry(rack(at)).or_default() };
+            pool.add(&[at], self.offers[at].capacity.most);
+        }
+        let mut racks = Vec::from_iter(racks.into_values());
+        racks.sort_by_key(|rack| (rack.size(), rack.members[0]));
+        let mut tries = 0;
+        loop {
+            for rack in [&Pool::default()].into_iter().chain(&racks).filter(|rack| self.may_suffice(&taken, rack)) {
+                tries += 1;
+                match self.choose([&taken.members[..], &rack.members].concat()) {
+                    None if tries < MAX_TRIES => {}
+                    found => return found,
+                }
+            }
+            let largest = racks.remove((0..racks.len()).min_by_key(|&at| Reverse(racks[at].size()))?);
+            taken.add(&largest.members, largest.sum);
+        }
+    }
+
+    fn may_suffice(&self, one: &Pool, other: &Pool) -> bool {
+        let Goal { total, nodes, .. } = self.goal;
+        one.members.len() + other.members.len() >= nodes.min as usize
+            && one.sum.tasks.saturating_add(other.sum.tasks) >= total.tasks
+            && one.sum.gpus.saturating_add(other.sum.gpus) >= total.gpus
+    }
+
+    fn choose(&self, mut members: Vec<usize>) -> Option<Choice> {
+        members.sort_unstable();
+        let capacities: Vec<_> = members.iter().map(|&at| &self.offers[at].capacity).collect();
+        let choice = select::choose(self.goal, &capacities, self.required)?;
+        Some(choice.into_iter().map(|(at, load)| (members[at], load)).collect())
+    }
+}

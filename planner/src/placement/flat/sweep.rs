@@ -1,0 +1,234 @@
+//! Moves a window through time, keeping the set of nodes that are free for all of it, until there are enough.
+//!
+//! Nodes enter from the calendar's index as their openings begin, and no sooner than they are needed. So a request
+//! that fits now looks at about as many nodes as it takes.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BinaryHeap};
+use std::ops::{Range, RangeInclusive};
+
+use berth_ledger::planted::{Fault, is_planted};
+use berth_ledger::{BitSet, Node, NodeName, Share, Span, Time, Timeline, Window};
+
+use super::feasibility::SearchPlan;
+use super::offer::Offer;
+use super::select::Choice;
+use super::{distribute, pick, prefer, select};
+use crate::placement::PlanContext;
+
+pub(crate) fn earliest(
+    site: PlanContext,
+    layout: &SearchPlan,
+    starts: RangeInclusive<Time>,
+    length: Span,
+    usable: &dyn Fn(&Node) -> bool,
+) -> Option<(Time, Vec<Share>)> {
+    let resources = layout.demand.resources;
+    let mut sweep = Sweep::new(site, layout, Window::starting(*starts.start(), length), usable);
+    for name in &resources.named_nodes {
+        if !sweep.admit(name, Time::MIN..Time::MAX) && layout.required > 0 {
+            return None;
+        }
+    }
+    let only_named = resources.named_nodes.len() >= layout.goal.nodes.max as usize;
+    let classes = if only_named { &[][..] } else { &layout.classes };
+    let is_other = |node| !resources.named_nodes.contains(node) && !resources.excluded_nodes.contains(node);
+    let openings = site.calendar.openings(classes, *starts.start(), length);
+    let mut openings = openings.filter(|opening| is_other(&opening.node)).peekable();
+
+    loop {
+        let start = sweep.window.start;
+        let mut wanted = if layout.goal.widest { layout.goal.nodes.max as usize } else { 0 };
+        loop {
+            while (!sweep.may_suffice() || sweep.offers.len() < wanted)
+                && let Some(opening) = openings.next_if(|opening| opening.from <= start)
+            {
+                sweep.admit(&opening.node, opening.from..opening.until);
+            }
+            if let Some(mut choice) = sweep.try_select() {
+                let has_waited = start > *starts.start() && choice.len() > layout.required.max(1);
+                let idle = if has_waited { sweep.count_freed_before(&choice, start) } else { 0 };
+                if idle > 0 {
+                    for opening in std::iter::from_fn(|| openings.next_if(|it| it.from <= start)).take(idle) {
+                        sweep.admit(&opening.node, opening.from..opening.until);
+                    }
+                    choice = sweep.select_last_freed().filter(|late| late.len() == choice.len()).unwrap_or(choice);
+                }
+                let lookahead = prefer::lookahead(layout, &sweep.offers(), &choice);
+                for opening in openings.take_while(|opening| opening.from <= start).take(lookahead) {
+                    sweep.admit(&opening.node, opening.from..opening.until);
+                }
+                if lookahead > 0 {
+                    choice = prefer::improve(layout, &sweep.offers(), choice);
+                }
+                return Some((start, sweep.shares(choice)));
+            }
+            if openings.peek().is_none_or(|opening| opening.from > start) {
+                break;
+            }
+            wanted = sweep.offers.len() * 2;
+        }
+        let next = sweep.next_recheck().into_iter().chain(openings.peek().map(|opening| opening.from)).min()?;
+        if next > *starts.end() {
+            return None;
+        }
+        sweep.slide_to(next);
+    }
+}
+
+struct Tracked<'a> {
+    node: &'a Node,
+    timeline: &'a Timeline,
+    /// The opening that brought it in.
+    from: Time,
+    until: Time,
+}
+
+struct Sweep<'a> {
+    context: PlanContext<'a>,
+    layout: &'a SearchPlan<'a>,
+    usable: &'a dyn Fn(&Node) -> bool,
+    window: Window,
+    /// In order of arrival, which is the order of preference. Required nodes come first.
+    tracked: Vec<Tracked<'a>>,
+    /// By position in `tracked`, for the nodes that are free enough in `window`.
+    offers: BTreeMap<usize, Offer<'a>>,
+    offered_tasks: u64,
+    offered_gpus: u64,
+    /// An offer has changed since the last selection failed.
+    worth_trying: bool,
+    rechecks: BinaryHeap<Reverse<(Time, usize)>>,
+}
+
+impl<'a> Sweep<'a> {
+    fn new(
+        site: PlanContext<'a>,
+        layout: &'a SearchPlan<'a>,
+        window: Window,
+        usable: &'a dyn Fn(&Node) -> bool,
+    ) -> Self {
+        let (tracked, offers, rechecks) = Default::default();
+        let (offered_tasks, offered_gpus, worth_trying) = Default::default();
+        Self {
+            context: site,
+            layout,
+            usable,
+            window,
+            tracked,
+            offers,
+            offered_tasks,
+            offered_gpus,
+            worth_trying,
+            rechecks,
+        }
+    }
+
+    /// False if the node can take no work at any time.
+    fn admit(&mut self, name: &NodeName, opening: Range<Time>) -> bool {
+        let node = self.context.fleet.node(name.as_str()).filter(|node| {
+            node.condition.takes_work() && self.layout.demand.resources.admits(&node.spec) && (self.usable)(node)
+        });
+        let Some((node, timeline)) = node.zip(self.context.calendar.timeline(name)) else { return false };
+        self.tracked.push(Tracked { node, timeline, from: opening.start, until: opening.end });
+        self.assess(self.tracked.len() - 1);
+        true
+    }
+
+    fn assess(&mut self, at: usize) {
+        if let Some(old) = self.offers.remove(&at) {
+            self.offered_tasks -= u64::from(old.capacity.most.tasks);
+            self.offered_gpus -= u64::from(old.capacity.most.gpus);
+        }
+        let Tracked { node, timeline, until, .. } = self.tracked[at];
+        if self.window.end > until {
+            return;
+        }
+        self.rechecks.extend(timeline.next_change(self.window, self.context.now).map(|time| Reverse((time, at))));
+        if let Some(offer) = self.offer(node, timeline).filter(|offer| offer.capacity.most.covers(self.layout.floor)) {
+            self.offered_tasks += u64::from(offer.capacity.most.tasks);
+            self.offered_gpus += u64::from(offer.capacity.most.gpus);
+            self.offers.insert(at, offer);
+            self.worth_trying = true;
+        }
+    }
+
+    fn offer(&self, node: &'a Node, timeline: &Timeline) -> Option<Offer<'a>> {
+        let strays = &node.condition.strays;
+        let in_service = |&slot: &u32| {
+            let uuid = &node.spec.gpus[slot as usize].uuid;
+            self.context.fleet.gpu_fault(node, uuid).is_none() && !strays.gpus.contains(uuid)
+        };
+        let in_service: BitSet = (0..node.spec.gpus.len() as u32).filter(in_service).collect();
+        let mut free = self.context.free_during(timeline, self.window);
+        if is_planted(Fault::BadPlan) {
+            free.gpus = in_service.clone();
+        }
+        if self.layout.demand.resources.exclusive && !in_service.is_subset(&free.gpus) {
+            return None;
+        }
+        free.gpus = free.gpus.iter().filter(|&slot| in_service.contains(slot)).collect();
+        free.cores.subtract(&strays.cores);
+        free.memory_mib = free.memory_mib.saturating_sub(strays.memory_mib);
+        Offer::new(&self.layout.demand, &node.spec, free)
+    }
+
+    fn next_recheck(&self) -> Option<Time> {
+        self.rechecks.peek().map(|&Reverse((time, _))| time)
+    }
+
+    fn slide_to(&mut self, start: Time) {
+        self.window = Window::starting(start, self.window.length());
+        while let Some(&Reverse((time, at))) = self.rechecks.peek()
+            && time <= start
+        {
+            self.rechecks.pop();
+            self.assess(at);
+        }
+    }
+
+    /// A quick test that a selection must pass.
+    fn may_suffice(&self) -> bool {
+        let goal = self.layout.goal;
+        self.offers.len() >= goal.nodes.min as usize
+            && self.offered_tasks >= goal.total.tasks.into()
+            && self.offered_gpus >= goal.total.gpus.into()
+    }
+
+    /// In order of preference. A node that is admitted later moves none of them.
+    fn offers(&self) -> Vec<&Offer<'a>> {
+        self.offers.values().collect()
+    }
+
+    fn try_select(&mut self) -> Option<Choice> {
+        let SearchPlan { goal, required, .. } = self.layout;
+        if !std::mem::take(&mut self.worth_trying)
+            || !self.may_suffice()
+            || self.offers.range(..*required).count() < *required
+        {
+            return None;
+        }
+        select::choose(*goal, &Vec::from_iter(self.offers.values().map(|offer| &offer.capacity)), *required)
+    }
+
+    fn count_freed_before(&self, choice: &Choice, time: Time) -> usize {
+        let places = Vec::from_iter(self.offers.keys());
+        choice.iter().filter(|&&(at, _)| self.tracked[*places[at]].from < time).count()
+    }
+
+    /// A job that must wait for some of its nodes takes those that come free last. The others stay open to long jobs.
+    fn select_last_freed(&self) -> Option<Choice> {
+        let SearchPlan { goal, required, .. } = *self.layout;
+        let mut order = Vec::from_iter(self.offers.iter().enumerate());
+        order[required..].sort_by_key(|&(_, (&at, _))| Reverse(self.tracked[at].from));
+        let capacities = Vec::from_iter(order.iter().map(|(_, (_, offer))| &offer.capacity));
+        Some(select::choose(goal, &capacities, required)?.into_iter().map(|(at, load)| (order[at].0, load)).collect())
+    }
+
+    fn shares(&self, mut choice: Choice) -> Vec<Share> {
+        let offers = self.offers();
+        choice.sort_by_key(|&(at, _)| &offers[at].node.name);
+        let nodes = Vec::from_iter(choice.iter().map(|&(at, most)| (offers[at].node, most)));
+        let loads = distribute::spread(&self.layout.demand, &nodes);
+        choice.iter().zip(loads).map(|(&(at, _), load)| pick::share(offers[at], load)).collect()
+    }
+}

@@ -1,0 +1,4 @@
+//! What operators ask for.
+
+pub mod nodes;
+pub mod policy;

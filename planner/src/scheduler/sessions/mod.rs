@@ -1,0 +1,3 @@
+//! What this leader has heard from each node.
+
+pub mod silence;

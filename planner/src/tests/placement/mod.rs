@@ -1,0 +1,10 @@
+//! Where a request lands: on which nodes, cores and GPUs.
+
+mod brute_force;
+mod exhaustive;
+mod flat;
+mod layout;
+mod links;
+mod nested;
+mod oracle;
+mod scale;

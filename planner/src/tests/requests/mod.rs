@@ -1,0 +1,10 @@
+//! What users can ask for, and what they are told.
+
+mod admission;
+mod amending;
+mod arrays;
+mod races;
+mod reasons;
+mod reservations;
+mod steps;
+mod workflows;

@@ -1,0 +1,6 @@
+//! When things run, and who goes first.
+
+mod kept_from_others;
+mod preemption;
+mod sharing;
+mod timing;
