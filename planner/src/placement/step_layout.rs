@@ -5,12 +5,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use berth_ledger::{Fleet, GpuType, GpuUuid, NodeName, Placement, Share, Step, StepShare, Thread};
 
-use crate::placement::counted;
+use crate::wording::counted;
 
 /// Which of an allocation's nodes a step uses, for how many tasks, and with how much of each.
 #[derive(Clone, Debug, Default)]
 pub struct StepLayout {
-    /// All are used. If `nodes` allows fewer, they are the choice.
+    /// All of them are used. If `nodes` allows fewer, the step's nodes are chosen among them.
     pub named_nodes: BTreeSet<NodeName>,
     pub nodes: Option<u32>,
     pub tasks: Option<u32>,
@@ -37,6 +37,25 @@ pub enum StepGpus {
     PerTask(u32),
 }
 
+/// Why a step does not fit in its allocation.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum StepLayoutError {
+    #[error("node {0} is not one of its nodes")]
+    ForeignNode(NodeName),
+    #[error("it has {held} nodes, not {asked}")]
+    WrongNodeCount { held: usize, asked: usize },
+    #[error("node {0} is lost")]
+    LostNode(NodeName),
+    #[error(
+        "what it asks for is not among the {} and {} on node {node}", counted(*cpus, "CPU"), counted(*gpus, "GPU")
+    )]
+    TooLargeForNode { node: NodeName, cpus: u32, gpus: u32 },
+    #[error("{nodes} of its nodes can run {nodes} to {max} tasks, not {asked}")]
+    WrongTaskCount { nodes: u32, max: u64, asked: u32 },
+    #[error("{nodes} of its nodes can give a step {nodes} to {max} GPUs, not {asked}")]
+    WrongGpuCount { nodes: usize, max: usize, asked: u32 },
+}
+
 /// What a step could have of one share.
 struct NodeCapacity<'a> {
     share: &'a Share,
@@ -54,36 +73,40 @@ struct NodeCapacity<'a> {
 type Offers<'a> = &'a dyn Fn(&NodeName, &GpuUuid) -> bool;
 
 impl StepLayout {
-    /// `kept` is what other steps keep from it. The step has no number yet.
+    /// `kept` is what other exclusive steps have on each node. The step has no number yet.
     pub fn place(
         &self,
         fleet: &Fleet,
         placement: &Placement,
         kept: &BTreeMap<&NodeName, Vec<&StepShare>>,
         offers: Offers,
-    ) -> Result<Step, String> {
-        if let Some(stranger) = self.named_nodes.iter().find(|node| placement.share_index(node).is_none()) {
-            return Err(format!("node {stranger} is not one of its nodes"));
+    ) -> Result<Step, StepLayoutError> {
+        if let Some(foreign) = self.named_nodes.iter().find(|node| placement.share_index(node).is_none()) {
+            return Err(StepLayoutError::ForeignNode(foreign.clone()));
         }
         let is_unnamed = |share: &Share| !self.named_nodes.contains(&share.node);
         let count = self.node_count(placement)?;
         let shares = placement.shares.iter().filter(|share| self.named_nodes.len() < count || !is_unnamed(share));
         let kept_on = |node: &NodeName| kept.get(node).map_or(&[][..], Vec::as_slice);
-        let mut rooms =
+        let mut capacities =
             Vec::from_iter(shares.map(|share| self.needs.capacity_in(fleet, share, kept_on(&share.node), offers)));
 
-        // Nodes are taken in their order if they can be, and otherwise the roomiest.
-        rooms.sort_by_key(|room| (is_unnamed(room.share), room.max_tasks == 0));
-        self.fill(&rooms[..count]).or_else(|_| {
+        // Nodes are taken in their order if they can be, and otherwise those with the most room.
+        capacities.sort_by_key(|capacity| (is_unnamed(capacity.share), capacity.max_tasks == 0));
+        self.fill(&capacities[..count]).or_else(|_| {
             let wanted = if let StepGpus::Total(total) = self.needs.gpus { total as usize } else { 0 };
-            rooms.sort_by_key(|room| {
-                (is_unnamed(room.share), room.max_tasks == 0, Reverse((room.gpus.len().min(wanted), room.max_tasks)))
+            capacities.sort_by_key(|capacity| {
+                (
+                    is_unnamed(capacity.share),
+                    capacity.max_tasks == 0,
+                    Reverse((capacity.gpus.len().min(wanted), capacity.max_tasks)),
+                )
             });
-            self.fill(&rooms[..count])
+            self.fill(&capacities[..count])
         })
     }
 
-    fn node_count(&self, placement: &Placement) -> Result<usize, String> {
+    fn node_count(&self, placement: &Placement) -> Result<usize, StepLayoutError> {
         let all = placement.shares.len();
         let count = match (self.nodes, self.named_nodes.len()) {
             (Some(nodes), _) => nodes as usize,
@@ -97,36 +120,45 @@ impl StepLayout {
             }
             (None, named) => named,
         };
-        if (1..=all).contains(&count) { Ok(count) } else { Err(format!("it has {all} nodes, not {count}")) }
+        if (1..=all).contains(&count) {
+            Ok(count)
+        } else {
+            Err(StepLayoutError::WrongNodeCount { held: all, asked: count })
+        }
     }
 
     /// Tasks go first where the allocation has its own, and then wherever there is room.
-    fn fill(&self, rooms: &[NodeCapacity]) -> Result<Step, String> {
-        if let Some(NodeCapacity { share, .. }) = rooms.iter().find(|room| room.is_gone) {
-            return Err(format!("node {} is lost", share.node));
+    fn fill(&self, capacities: &[NodeCapacity]) -> Result<Step, StepLayoutError> {
+        if let Some(NodeCapacity { share, .. }) = capacities.iter().find(|capacity| capacity.is_gone) {
+            return Err(StepLayoutError::LostNode(share.node.clone()));
         }
-        if let Some(NodeCapacity { share, offered, .. }) = rooms.iter().find(|room| room.max_tasks == 0) {
-            let (cpus, gpus) = (counted(share.cpus, "CPU"), counted(*offered as u32, "GPU"));
-            return Err(format!("what it asks for is not among the {cpus} and {gpus} on node {}", share.node));
+        if let Some(NodeCapacity { share, offered, .. }) = capacities.iter().find(|capacity| capacity.max_tasks == 0) {
+            return Err(StepLayoutError::TooLargeForNode {
+                node: share.node.clone(),
+                cpus: share.cpus,
+                gpus: *offered as u32,
+            });
         }
-        let (count, most) = (rooms.len() as u32, rooms.iter().map(|room| u64::from(room.max_tasks)).sum::<u64>());
+        let (count, max) =
+            (capacities.len() as u32, capacities.iter().map(|capacity| u64::from(capacity.max_tasks)).sum::<u64>());
         let total = self.tasks.unwrap_or(count);
-        if !(u64::from(count)..=most).contains(&total.into()) {
-            return Err(format!("{count} of its nodes can run {count} to {most} tasks, not {total}"));
+        if !(u64::from(count)..=max).contains(&total.into()) {
+            return Err(StepLayoutError::WrongTaskCount { nodes: count, max, asked: total });
         }
-        let (mut tasks, mut left) = (vec![1; rooms.len()], total - count);
-        for ceiling in
-            [|room: &NodeCapacity| room.share.tasks.min(room.max_tasks), |room: &NodeCapacity| room.max_tasks]
-        {
-            for (room, tasks) in rooms.iter().zip(&mut tasks) {
-                let more = left.min(ceiling(room).saturating_sub(*tasks));
+        let (mut tasks, mut left) = (vec![1; capacities.len()], total - count);
+        for ceiling in [
+            |capacity: &NodeCapacity| capacity.share.tasks.min(capacity.max_tasks),
+            |capacity: &NodeCapacity| capacity.max_tasks,
+        ] {
+            for (capacity, tasks) in capacities.iter().zip(&mut tasks) {
+                let more = left.min(ceiling(capacity).saturating_sub(*tasks));
                 *tasks += more;
                 left -= more;
             }
         }
-        let portions = self.needs.portions(rooms, &tasks)?;
-        let tasks = rooms.iter().map(|room| room.share.node.clone()).zip(tasks).collect();
-        Ok(Step { tasks, shares: portions, ..Step::default() })
+        let shares = self.needs.shares(capacities, &tasks)?;
+        let tasks = capacities.iter().map(|capacity| capacity.share.node.clone()).zip(tasks).collect();
+        Ok(Step { tasks, shares, ..Step::default() })
     }
 }
 
@@ -141,19 +173,19 @@ impl StepNeeds {
         let mut threads = Vec::new();
         let by_cpus = match self.cpus_per_task {
             None if kept.is_empty() => share.cpus.max(share.tasks),
-            Some(each) if kept.iter().all(|portion| !portion.threads.is_empty()) => {
-                let taken = BTreeSet::from_iter(kept.iter().flat_map(|portion| &portion.threads));
+            Some(each) if kept.iter().all(|step_share| !step_share.threads.is_empty()) => {
+                let taken = BTreeSet::from_iter(kept.iter().flat_map(|step_share| &step_share.threads));
                 threads.extend(threads_of(fleet, share).into_iter().filter(|thread| !taken.contains(thread)));
                 threads.len() as u32 / each.max(1)
             }
             _ => 0,
         };
         let suits = |&at: &u32| self.gpu_type.as_ref().is_none_or(|kind| *kind == share.gpus[at as usize].kind);
-        let is_free = |&at: &u32| !kept.iter().any(|portion| portion.gpus.contains(at));
+        let is_free = |&at: &u32| !kept.iter().any(|step_share| step_share.gpus.contains(at));
         let offered = (0..share.gpus.len() as u32).filter(|&at| offers(&share.node, &share.gpus[at as usize].uuid));
         let suitable = offered.clone().filter(suits);
         let gpus = Vec::from_iter(suitable.clone().filter(is_free));
-        let if_free = |least: u32| if gpus.len() >= least as usize { u32::MAX } else { 0 };
+        let if_free = |min: u32| if gpus.len() >= min as usize { u32::MAX } else { 0 };
         let by_gpus = match self.gpus {
             StepGpus::All => if_free(suitable.count() as u32),
             StepGpus::Total(total) => if_free(total.min(1)),
@@ -165,36 +197,36 @@ impl StepNeeds {
         NodeCapacity { share, threads, gpus, offered: offered.count(), max_tasks: most_tasks, is_gone }
     }
 
-    fn portions(&self, rooms: &[NodeCapacity], tasks: &[u32]) -> Result<Vec<StepShare>, String> {
-        if *self == Self::default() && rooms.iter().all(|room| room.offered == room.share.gpus.len()) {
+    fn shares(&self, capacities: &[NodeCapacity], tasks: &[u32]) -> Result<Vec<StepShare>, StepLayoutError> {
+        if *self == Self::default() && capacities.iter().all(|capacity| capacity.offered == capacity.share.gpus.len()) {
             return Ok(Vec::new());
         }
         let (gpus, gpus_per_task) = match self.gpus {
-            StepGpus::All => (vec![u32::MAX; rooms.len()], 0),
-            StepGpus::Total(total) => (deal_gpus(rooms, total)?, 0),
-            StepGpus::PerNode(each) => (vec![each; rooms.len()], 0),
+            StepGpus::All => (vec![u32::MAX; capacities.len()], 0),
+            StepGpus::Total(total) => (spread_gpus(capacities, total)?, 0),
+            StepGpus::PerNode(each) => (vec![each; capacities.len()], 0),
             StepGpus::PerTask(each) => (tasks.iter().map(|tasks| tasks * each).collect(), each),
         };
-        let portion = |((room, tasks), gpus): ((&NodeCapacity, &u32), u32)| StepShare {
-            threads: room.threads[..(tasks * self.cpus_per_task.unwrap_or(0)) as usize].into(),
-            gpus: room.gpus.iter().copied().take(gpus as usize).collect(),
+        let step_share = |((capacity, tasks), gpus): ((&NodeCapacity, &u32), u32)| StepShare {
+            threads: capacity.threads[..(tasks * self.cpus_per_task.unwrap_or(0)) as usize].into(),
+            gpus: capacity.gpus.iter().copied().take(gpus as usize).collect(),
             gpus_per_task,
             exclusive: self.exclusive,
         };
-        Ok(rooms.iter().zip(tasks).zip(gpus).map(portion).collect())
+        Ok(capacities.iter().zip(tasks).zip(gpus).map(step_share).collect())
     }
 }
 
 /// As evenly as the nodes allow, and unless there are none at all, at least one to each.
-fn deal_gpus(rooms: &[NodeCapacity], total: u32) -> Result<Vec<u32>, String> {
-    let (count, most) = (rooms.len(), rooms.iter().map(|room| room.gpus.len()).sum::<usize>());
-    if total > 0 && !(count..=most).contains(&(total as usize)) {
-        return Err(format!("{count} of its nodes can give a step {count} to {most} GPUs, not {total}"));
+fn spread_gpus(capacities: &[NodeCapacity], total: u32) -> Result<Vec<u32>, StepLayoutError> {
+    let (count, max) = (capacities.len(), capacities.iter().map(|capacity| capacity.gpus.len()).sum::<usize>());
+    if total > 0 && !(count..=max).contains(&(total as usize)) {
+        return Err(StepLayoutError::WrongGpuCount { nodes: count, max, asked: total });
     }
-    let turns = (0..most).flat_map(|round| (0..count).filter(move |&at| round < rooms[at].gpus.len()));
-    let mut dealt = vec![0; count];
-    turns.take(total as usize).for_each(|at| dealt[at] += 1);
-    Ok(dealt)
+    let turns = (0..max).flat_map(|round| (0..count).filter(move |&at| round < capacities[at].gpus.len()));
+    let mut given = vec![0; count];
+    turns.take(total as usize).for_each(|at| given[at] += 1);
+    Ok(given)
 }
 
 /// Those of the allocation's own tasks come first and in order, so the first lie near the first GPUs.

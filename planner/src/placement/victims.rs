@@ -8,61 +8,64 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use berth_ledger::{AllocationId, DeviceHold, Devices, Node, Placement, Span, Submission};
 
-use super::{PlanContext, Search};
+use super::context::{NodeFilter, PlanContext};
+use super::search::Search;
 
 /// Once the searches have looked at this many nodes, the best so far is taken.
 const MAX_NODE_VISITS: usize = 50_000;
 /// How many sets of victims are tried one by one, smallest first.
 const MAX_SETS: usize = 64;
 
-/// How many running jobs must be told to stop, how many of those were not going to give way in any case, and for how many
-/// milliseconds they have run.
-type PreemptionCost = (usize, usize, u64);
-
-impl Search<'_> {
-    /// `first` is a placement on the cluster that this search has found. The result has its window, and keeps no more GPUs.
-    pub(crate) fn with_fewest_victims(
-        &self,
-        taker: &Submission,
-        first: Placement,
-        usable: &dyn Fn(&Node) -> bool,
-    ) -> Placement {
-        if !self.context.ledger.preempts(&first) {
-            return first;
-        }
-        let (yielding, visits) = (RefCell::new(BTreeSet::new()), Cell::new(0));
-        let spares = |id| !yielding.borrow().contains(&id);
-        let Ok(search) = Search::new(PlanContext { spares: &spares, ..self.context }, self.kind, self.request) else {
-            return first;
-        };
-        let (window, margin, kept) = (first.window, first.margin, first.kept_milli_gpus());
-        let find = |victims: &[AllocationId]| {
-            yielding.replace(victims.iter().copied().collect());
-            let counted = |node: &Node| {
-                visits.set(visits.get() + 1);
-                usable(node)
-            };
-            let found = search.within(window.start..=window.start, window.length(), margin, &counted);
-            found.filter(|found| found.kept_milli_gpus() <= kept)
-        };
-        if let Some(on_free_devices) = find(&[]) {
-            return on_free_devices;
-        }
-        let orders = candidate_orders(self, &first, usable);
-        let mut trials = Trials {
-            context: self.context,
-            taker,
-            find: &find,
-            visits: &visits,
-            best: first,
-            cost: PreemptionCost::default(),
-        };
-        trials.cost = trials.cost_of(&trials.best);
-        trials.improve(&orders);
-        trials.best
-    }
+/// Lower is better. The fields are compared in order.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+struct PreemptionCost {
+    /// How many running jobs must be told to stop.
+    jobs: usize,
+    /// How many of those were not going to give way in any case.
+    newly_cut_short: usize,
+    /// How long they have run in all.
+    run_time_ms: u64,
 }
 
+/// `first` is a placement on the cluster that `search` has found. The result has its window, and keeps no more GPUs.
+pub(super) fn with_fewest_victims(
+    search: &Search,
+    taker: &Submission,
+    first: Placement,
+    usable: NodeFilter,
+) -> Placement {
+    let context = search.context;
+    if !context.ledger.preempts(&first) {
+        return first;
+    }
+    let (giving_way, visits) = (RefCell::new(BTreeSet::new()), Cell::new(0));
+    let is_spared = |id| !giving_way.borrow().contains(&id);
+    let Ok(sparing_search) = Search::new(PlanContext { is_spared: &is_spared, ..context }, search.kind, search.request)
+    else {
+        return first;
+    };
+    let (window, margin, max_milli_gpus) = (first.window, first.margin, first.kept_milli_gpus());
+    let find = |victims: &[AllocationId]| {
+        giving_way.replace(victims.iter().copied().collect());
+        let count_and_filter = |node: &Node| {
+            visits.set(visits.get() + 1);
+            usable(node)
+        };
+        let found = sparing_search.within(window.start..=window.start, window.length(), margin, &count_and_filter);
+        found.filter(|found| found.kept_milli_gpus() <= max_milli_gpus)
+    };
+    if let Some(on_free_devices) = find(&[]) {
+        return on_free_devices;
+    }
+    let orders = candidate_orders(search, &first, usable);
+    let mut trials =
+        Trials { context, taker, find: &find, visits: &visits, best: first, cost: PreemptionCost::default() };
+    trials.cost = trials.cost_of(&trials.best);
+    trials.improve(&orders);
+    trials.best
+}
+
+/// Tries sets of victims, and keeps the cheapest placement that any of them allows.
 struct Trials<'a> {
     context: PlanContext<'a>,
     taker: &'a Submission,
@@ -87,51 +90,53 @@ impl Trials<'_> {
 
     fn cost_of(&self, placement: &Placement) -> PreemptionCost {
         let stopped = self.victims(placement).into_iter().filter(|&id| !self.is_leaving(id));
-        stopped.filter_map(|id| self.context.ledger.allocation(id)).fold(
-            PreemptionCost::default(),
-            |(all, uncut, millis), job| {
-                let run_time = job.run().map_or(Span::ZERO, |run| self.context.now.since(run.started));
-                (all + 1, uncut + usize::from(!job.is_cut_short()), millis.saturating_add(run_time.millis()))
-            },
-        )
+        let mut cost = PreemptionCost::default();
+        for job in stopped.filter_map(|id| self.context.ledger.allocation(id)) {
+            let run_time = job.run().map_or(Span::ZERO, |run| self.context.now.since(run.started));
+            cost.jobs += 1;
+            cost.newly_cut_short += usize::from(!job.is_cut_short());
+            cost.run_time_ms = cost.run_time_ms.saturating_add(run_time.millis());
+        }
+        cost
     }
 
     /// Keeps the placement if it is the best so far. False if there is none.
     fn try_victims(&mut self, victims: &[AllocationId]) -> bool {
         let Some(found) = (self.find)(victims) else { return false };
-        let harm = self.cost_of(&found);
-        if harm < self.cost {
-            (self.best, self.cost) = (found, harm);
+        let cost = self.cost_of(&found);
+        if cost < self.cost {
+            (self.best, self.cost) = (found, cost);
         }
         true
     }
 
     fn may_go_on(&self) -> bool {
-        self.cost.0 > 0 && self.visits.get() < MAX_NODE_VISITS
+        self.cost.jobs > 0 && self.visits.get() < MAX_NODE_VISITS
     }
 
     fn improve(&mut self, [by_node, by_size]: &[Vec<AllocationId>; 2]) {
         // These cost nothing more: they are leaving, or a cap takes them wherever the placement is.
         let for_caps = self.context.ledger.victims_of_caps(self.taker, &self.best);
-        let is_given = |id: &AllocationId| for_caps.contains_key(id) || self.is_leaving(*id);
-        let given = Vec::from_iter(by_size.iter().copied().filter(is_given));
+        let is_free_of_cost = |id: &AllocationId| for_caps.contains_key(id) || self.is_leaving(*id);
+        let free_of_cost = Vec::from_iter(by_size.iter().copied().filter(is_free_of_cost));
         let [by_node, by_size] =
-            [by_node, by_size].map(|order| Vec::from_iter(order.iter().copied().filter(|id| !is_given(id))));
-        if !given.is_empty() && self.try_victims(&given) {
+            [by_node, by_size].map(|order| Vec::from_iter(order.iter().copied().filter(|id| !is_free_of_cost(id))));
+        if !free_of_cost.is_empty() && self.try_victims(&free_of_cost) {
             return;
         }
-        self.try_shortest_prefix(&given, &by_node);
-        if self.cost.0 > 1 && self.may_go_on() {
-            self.try_shortest_prefix(&given, &by_size);
+        self.try_shortest_prefix(&free_of_cost, &by_node);
+        if self.cost.jobs > 1 && self.may_go_on() {
+            self.try_shortest_prefix(&free_of_cost, &by_size);
         }
-        self.try_sparing_each(&given);
-        self.try_small_sets(&given, &by_size);
+        self.try_sparing_each(&free_of_cost);
+        self.try_small_sets(&free_of_cost, &by_size);
     }
 
-    fn try_shortest_prefix(&mut self, given: &[AllocationId], order: &[AllocationId]) {
-        let mut suffice = |count: usize| self.try_victims(&[given, &order[..count]].concat());
+    /// Doubles the number of victims until they are enough, and then bisects.
+    fn try_shortest_prefix(&mut self, free_of_cost: &[AllocationId], order: &[AllocationId]) {
+        let mut are_enough = |count: usize| self.try_victims(&[free_of_cost, &order[..count]].concat());
         let (mut too_few, mut enough) = (0, order.len().min(1));
-        while !suffice(enough) {
+        while !are_enough(enough) {
             if enough == order.len() {
                 return;
             }
@@ -139,28 +144,29 @@ impl Trials<'_> {
         }
         while too_few + 1 < enough {
             let middle = too_few.midpoint(enough);
-            *(if suffice(middle) { &mut enough } else { &mut too_few }) = middle;
+            if are_enough(middle) { enough = middle } else { too_few = middle }
         }
     }
 
-    fn try_sparing_each(&mut self, given: &[AllocationId]) {
-        for spared in self.victims(&self.best).into_iter().filter(|id| !given.contains(id)) {
-            if self.cost.0 <= 1 || !self.may_go_on() {
+    /// Tries to do without each of the best placement's victims in turn.
+    fn try_sparing_each(&mut self, free_of_cost: &[AllocationId]) {
+        for spared in self.victims(&self.best).into_iter().filter(|id| !free_of_cost.contains(id)) {
+            if self.cost.jobs <= 1 || !self.may_go_on() {
                 return;
             }
             let others = Vec::from_iter(self.victims(&self.best).into_iter().filter(|&id| id != spared));
-            self.try_victims(&[given, &others].concat());
+            self.try_victims(&[free_of_cost, &others].concat());
         }
     }
 
     /// Finds what the orders miss, such as one job that frees two nodes at once.
-    fn try_small_sets(&mut self, given: &[AllocationId], order: &[AllocationId]) {
+    fn try_small_sets(&mut self, free_of_cost: &[AllocationId], order: &[AllocationId]) {
         let mut set = vec![0];
         for _ in 0..MAX_SETS {
-            if set.len() >= self.cost.0.min(order.len()) || !self.may_go_on() {
+            if set.len() >= self.cost.jobs.min(order.len()) || !self.may_go_on() {
                 return;
             }
-            self.try_victims(&Vec::from_iter(set.iter().map(|&at| order[at]).chain(given.iter().copied())));
+            self.try_victims(&Vec::from_iter(set.iter().map(|&at| order[at]).chain(free_of_cost.iter().copied())));
             next_set(&mut set, order.len());
         }
     }
@@ -183,8 +189,9 @@ fn amounts(devices: &Devices) -> Amounts {
 }
 
 /// All that could give way, in two orders: by how few it takes to clear a share like `first`'s on their node, and by size.
-fn candidate_orders(search: &Search, first: &Placement, usable: &dyn Fn(&Node) -> bool) -> [Vec<AllocationId>; 2] {
-    const WHOLE: u64 = 1 << 20;
+fn candidate_orders(search: &Search, first: &Placement, usable: NodeFilter) -> [Vec<AllocationId>; 2] {
+    /// The cost of stopping one job, in units fine enough to divide among its nodes.
+    const JOB_COST: u64 = 1 << 20;
     let (PlanContext { ledger, now, .. }, resources) = (search.context, &search.request.resources);
     let need = first.shares.iter().fold([0; 3], |[gpus, cores, mib]: Amounts, share| {
         [gpus.max(share.gpus.len() as u64), cores.max(share.cores.len().into()), mib.max(share.memory_mib)]
@@ -202,8 +209,9 @@ fn candidate_orders(search: &Search, first: &Placement, usable: &dyn Fn(&Node) -
             && usable(node)
     };
     // A job on several nodes is stopped once for all of them.
-    let cost =
-        |id| WHOLE / ledger.allocation(id).map_or(1, |job| job.held_shares().take(first.shares.len()).count()) as u64;
+    let cost = |id| {
+        JOB_COST / ledger.allocation(id).map_or(1, |job| job.held_shares().take(first.shares.len()).count()) as u64
+    };
 
     let (mut groups, mut sizes) = (Vec::new(), BTreeMap::<AllocationId, Amounts>::new());
     for (node, timeline) in nodes.filter(|(node, _)| is_eligible(node)) {
@@ -213,25 +221,25 @@ fn candidate_orders(search: &Search, first: &Placement, usable: &dyn Fn(&Node) -
             let size = sizes.entry(hold.holder).or_default();
             *size = std::array::from_fn(|at| size[at].saturating_add(amounts(&hold.devices)[at].min(need[at])));
         }
-        let lack = |victims: &[AllocationId]| -> Amounts {
+        let shortfall = |victims: &[AllocationId]| -> Amounts {
             let free = amounts(&timeline.free_during_sparing(first.window, now, &|id| !victims.contains(&id)));
             std::array::from_fn(|at| need[at].saturating_sub(free[at]))
         };
-        let least_lack = lack(&Vec::from_iter(holds.iter().map(|hold| hold.holder)));
-        let (mut victims, mut lacking) = (Vec::new(), lack(&[]));
-        while lacking != least_lack {
+        let min_shortfall = shortfall(&Vec::from_iter(holds.iter().map(|hold| hold.holder)));
+        let (mut victims, mut missing) = (Vec::new(), shortfall(&[]));
+        while missing != min_shortfall {
             let gain = |hold: &DeviceHold| -> Amounts {
-                std::array::from_fn(|at| amounts(&hold.devices)[at].min(lacking[at]))
+                std::array::from_fn(|at| amounts(&hold.devices)[at].min(missing[at]))
             };
             let rank =
                 |hold: &DeviceHold| (gain(hold), Reverse(amounts(&hold.devices)), hold.window.start, hold.holder);
             let Some(best) = (0..holds.len()).max_by_key(|&at| rank(holds[at])) else { break };
             victims.push(holds.swap_remove(best).holder);
-            lacking = lack(&victims);
+            missing = shortfall(&victims);
         }
         let is_optional = !resources.named_nodes.contains(&node.spec.name);
         let total: u64 = victims.iter().map(|&id| cost(id)).sum();
-        groups.push(((is_optional, least_lack, total, Reverse(victims.first().copied())), victims));
+        groups.push(((is_optional, min_shortfall, total, Reverse(victims.first().copied())), victims));
     }
     groups.sort_unstable();
     let mut by_size = Vec::from_iter(sizes.keys().copied());

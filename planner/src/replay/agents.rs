@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use berth_ledger::{Allocation, AllocationId, Exit, NodeName, NodeSpec, Span, Time};
 
-use crate::{AttemptReport, Ending, EndingCause, Inventory, Scheduler, SchedulerError};
+use crate::error::SchedulerError;
+use crate::scheduler::{AttemptReport, Ending, EndingCause, Inventory, Scheduler};
 
 #[derive(Default)]
 pub(super) struct Agents {
@@ -24,9 +25,9 @@ impl Agents {
         Ok(Self::default())
     }
 
-    pub fn launch(&mut self, allocation: &Allocation, needs: Span) {
+    pub fn launch(&mut self, allocation: &Allocation, run_time: Span) {
         let Some((run, deadline)) = allocation.run().zip(allocation.deadline()) else { return };
-        let (end, cause, exit) = match run.started + needs {
+        let (end, cause, exit) = match run.started + run_time {
             end if end <= deadline => (end, EndingCause::Exited, Exit::Code(0)),
             _ => (deadline, EndingCause::Deadline, Exit::Signal(15)),
         };

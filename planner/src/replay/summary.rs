@@ -1,28 +1,11 @@
 //! The figures of a replay. Times are in seconds.
 
-use berth_ledger::{Fleet, Span};
+use berth_ledger::Span;
 
-use super::{Job, JobResult, JobRun};
+use super::job::{Capacity, Job, JobResult, JobRun};
 
 /// A job shorter than this counts as this long, so that the briefest do not swamp the slowdown.
 const SLOWDOWN_BOUND_S: f64 = 10.0;
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Capacity {
-    pub nodes: u64,
-    pub cores: u64,
-    pub gpus: u64,
-}
-
-impl Capacity {
-    pub fn of(fleet: &Fleet) -> Self {
-        fleet.nodes().fold(Self::default(), |sum, node| Self {
-            nodes: sum.nodes + 1,
-            cores: sum.cores + u64::from(node.spec.bookable_cores().len()),
-            gpus: sum.gpus + node.spec.gpus.len() as u64,
-        })
-    }
-}
 
 /// The part of the fleet's time that jobs held, from 0 to 1. A handover margin counts as idle.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -69,10 +52,10 @@ impl Summary {
     pub fn of<'a>(fleet: Capacity, outcomes: impl IntoIterator<Item = (&'a Job, &'a JobResult)>) -> Self {
         let (mut summary, mut runs, mut last_submit) = (Self::default(), Vec::new(), 0.0);
         let mut slowdowns = 0.0;
-        for (job, fate) in outcomes {
+        for (job, result) in outcomes {
             summary.jobs += 1;
             last_submit = seconds(job.submit).max(last_submit);
-            match fate {
+            match result {
                 JobResult::Refused(_) => summary.refused += 1,
                 JobResult::NeverStarted => summary.never_started += 1,
                 JobResult::Ran(ran) => {

@@ -1,111 +1,80 @@
 //! The queued requests that could be booked, in a line for each user and account.
 //!
-//! Requests of one shape wait in one bucket, and only its first stands in the line. So a pass costs the same whether a
-//! user has ten jobs waiting or a million. All of it follows from the ledger, so a new leader builds the same.
+//! Requests of one shape wait in one bucket, and only the bucket's first request is in the line. So a pass costs the same
+//! whether a user has ten jobs waiting or a million. All of it follows from the ledger, so a new leader builds the same.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound::{Excluded, Unbounded};
 use std::sync::Arc;
 
-use berth_ledger::{
-    Allocation, AllocationId, Label, Ledger, Payer, Phase, Readiness, Resources, Span, Start, Time, UserName,
-};
+use berth_ledger::{Allocation, AllocationId, ArrayProgress, Ledger, Phase, Readiness, Resources, Span, Start, Time};
 
-use crate::share::access::Access;
+use crate::share::{Owner, rank};
 
+/// A request's place in its line: by its [`rank`], and then by age.
+pub type Position = (i64, AllocationId);
+
+/// Everything that decides where a request fits, except its time limit.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Owner {
-    user: UserName,
-    account: Option<Label>,
-}
-
-/// A request's place in its line: by falling priority, then by age.
-pub(crate) type Position = (i64, AllocationId);
-
-/// All that decides where a request fits, but for its limit.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Shape {
+pub struct Shape {
     resources: Resources,
     start: Start,
     within: Option<AllocationId>,
     deadline: Option<Time>,
     preemptible: bool,
     least_time: Option<Span>,
-    /// A dependency's delay is each one's own.
+    /// A request that waits out a dependency's delay has a start of its own, so it shares its shape with no other.
     delayed: Option<AllocationId>,
-    /// So is the throttle on an array's tasks.
+    /// Each array has its own throttle.
     array: Option<AllocationId>,
     is_job: bool,
 }
 
 impl Shape {
     pub fn of(allocation: &Allocation) -> Self {
-        let (request, terms) = (allocation.request(), &allocation.request().options);
+        let request = allocation.request();
+        let options = &request.options;
         Self {
             resources: request.resources.clone(),
             start: request.start,
-            within: terms.within,
-            deadline: terms.deadline,
-            preemptible: terms.preemptible,
-            least_time: terms.least_time,
-            delayed: terms.dependencies.delays().next().map(|_| allocation.id),
-            array: terms.task.map(|task| task.array),
+            within: options.within,
+            deadline: options.deadline,
+            preemptible: options.preemptible,
+            least_time: options.least_time,
+            delayed: options.dependencies.delays().next().map(|_| allocation.id),
+            array: options.task.map(|task| task.array),
             is_job: allocation.submission.kind.is_job(),
         }
     }
 }
 
-/// Requests in the order of a key that most of them share, and then of age.
 #[derive(Default)]
-struct IdsByKey<K>(BTreeMap<K, BTreeSet<AllocationId>>);
-
-impl<K: Copy + Ord> IdsByKey<K> {
-    fn insert(&mut self, key: K, id: AllocationId) {
-        self.0.entry(key).or_default().insert(id);
-    }
-
-    fn remove(&mut self, key: K, id: AllocationId) {
-        if self.0.get_mut(&key).is_some_and(|ids| ids.remove(&id) && ids.is_empty()) {
-            self.0.remove(&key);
-        }
-    }
-
-    fn first(&self) -> Option<(K, AllocationId)> {
-        self.0.first_key_value().and_then(|(&key, ids)| Some((key, *ids.first()?)))
-    }
-
-    fn last_with(&self, key: K) -> Option<&AllocationId> {
-        self.0.get(&key)?.last()
-    }
-}
-
-#[derive(Default)]
-struct Bucket {
-    by_turn: IdsByKey<i64>,
-    by_limit: IdsByKey<Span>,
-}
-
-#[derive(Default)]
-struct Line {
-    heads: BTreeSet<Position>,
-    buckets: BTreeMap<Arc<(Owner, Shape)>, Bucket>,
-}
-
-/// Where a request stands. Those of a sweep share one.
-struct Member {
-    place: Arc<(Owner, Shape)>,
-    rank: i64,
-    limit: Span,
-}
-
-#[derive(Default)]
-pub(crate) struct Queue {
+pub struct Queue {
     lines: BTreeMap<Owner, Line>,
     members: BTreeMap<AllocationId, Arc<Member>>,
 }
 
-/// Lower goes first: by priority, then by the account's and the user's use for each share, then by age.
-pub(crate) type Precedence = (i64, u128, u128, u64, AllocationId);
+type BucketKey = Arc<(Owner, Shape)>;
+
+#[derive(Default)]
+struct Line {
+    /// The first request of each bucket.
+    heads: BTreeSet<Position>,
+    buckets: BTreeMap<BucketKey, Bucket>,
+}
+
+#[derive(Default)]
+struct Bucket {
+    by_rank: IdsByKey<i64>,
+    by_limit: IdsByKey<Span>,
+}
+
+/// Where a request is filed. To save memory, requests that are alike share one of these.
+struct Member {
+    bucket: BucketKey,
+    rank: i64,
+    limit: Span,
+}
 
 impl Queue {
     pub fn is_empty(&self) -> bool {
@@ -116,74 +85,84 @@ impl Queue {
         self.members.contains_key(&id)
     }
 
-    /// Takes in the allocation as the ledger now has it. True if it stands in the queue.
-    pub fn refresh(&mut self, ledger: &Ledger, id: AllocationId) -> bool {
-        self.remove(id);
-        let Some(allocation) = ledger.allocation(id).filter(|allocation| is_eligible(ledger, allocation)) else {
-            return false;
-        };
-        let (request, partitions) = (allocation.request(), &ledger.policy().sharing.partitions);
-        let asked =
-            request.resources.partitions.iter().map(|name| partitions.get(name).map_or(0, |rules| rules.priority));
-        let (lowness, limit) = (i64::from(request.options.nice) - i64::from(asked.max().unwrap_or(0)), request.limit);
-        let owner = Owner { user: allocation.submission.user.clone(), account: request.options.account.clone() };
-        let (line, place) = (self.lines.entry(owner.clone()).or_default(), (owner, Shape::of(allocation)));
-        let place = line.buckets.get_key_value(&place).map_or_else(|| Arc::new(place), |(known, _)| known.clone());
-        let like = line.buckets.get(&place).and_then(|bucket| self.members.get(bucket.by_limit.last_with(limit)?));
-        let like = like.filter(|like| like.rank == lowness).cloned();
-        line.edit(&place, |bucket| {
-            bucket.by_turn.insert(lowness, id);
-            bucket.by_limit.insert(limit, id);
-        });
-        self.members.insert(id, like.unwrap_or_else(|| Arc::new(Member { place, rank: lowness, limit })));
-        true
-    }
-
-    fn remove(&mut self, id: AllocationId) {
-        let Some(member) = self.members.remove(&id) else { return };
-        let Member { place, rank: lowness, limit } = &*member;
-        let line = self.lines.get_mut(&place.0).expect("every member is in a line");
-        line.edit(place, |bucket| {
-            bucket.by_turn.remove(*lowness, id);
-            bucket.by_limit.remove(*limit, id);
-        });
-        if line.buckets.is_empty() {
-            self.lines.remove(&place.0);
-        }
-    }
-
     pub fn owners(&self) -> impl Iterator<Item = &Owner> {
         self.lines.keys()
     }
 
-    /// The first of the next bucket in a line.
+    /// The first request of the bucket that comes after `passed` in a line.
     pub fn next_after(&self, owner: &Owner, passed: Option<Position>) -> Option<Position> {
         self.lines.get(owner)?.heads.range((passed.map_or(Unbounded, Excluded), Unbounded)).next().copied()
     }
 
     /// The request with the shortest limit in this one's bucket.
-    pub fn shortest_like(&self, id: AllocationId) -> Option<AllocationId> {
-        let place = &self.members.get(&id)?.place;
-        Some(self.lines.get(&place.0)?.buckets.get(place)?.by_limit.first()?.1)
+    pub fn shortest_in_same_bucket(&self, id: AllocationId) -> Option<AllocationId> {
+        let key = &self.members.get(&id)?.bucket;
+        let (_, shortest) = self.lines.get(&key.0)?.buckets.get(key)?.by_limit.first()?;
+        Some(shortest)
     }
-}
 
-impl Line {
-    fn edit(&mut self, place: &Arc<(Owner, Shape)>, edit: impl FnOnce(&mut Bucket)) {
-        let bucket = self.buckets.entry(place.clone()).or_default();
-        bucket.by_turn.first().map(|head| self.heads.remove(&head));
-        edit(bucket);
-        match bucket.by_turn.first() {
-            Some(head) => drop(self.heads.insert(head)),
-            None => drop(self.buckets.remove(place)),
+    /// Files the allocation as the ledger now has it. True if it is in the queue.
+    pub fn refresh(&mut self, ledger: &Ledger, id: AllocationId) -> bool {
+        self.remove(id);
+        let eligible = ledger.allocation(id).filter(|allocation| is_eligible(ledger, allocation));
+        if let Some(allocation) = eligible {
+            self.insert(allocation, rank(ledger.policy(), allocation.request()));
+        }
+        eligible.is_some()
+    }
+
+    fn insert(&mut self, allocation: &Allocation, rank: i64) {
+        let (id, limit) = (allocation.id, allocation.request().limit);
+        let owner = Owner::of(&allocation.submission);
+        let line = self.lines.entry(owner.clone()).or_default();
+        let key = (owner, Shape::of(allocation));
+        let (key, neighbour) = match line.buckets.get_key_value(&key) {
+            Some((known, bucket)) => (known.clone(), bucket.by_limit.last_with(limit)),
+            None => (Arc::new(key), None),
+        };
+        let shared = neighbour.and_then(|id| self.members.get(&id)).filter(|member| member.rank == rank).cloned();
+        line.edit(&key, |bucket| {
+            bucket.by_rank.insert(rank, id);
+            bucket.by_limit.insert(limit, id);
+        });
+        self.members.insert(id, shared.unwrap_or_else(|| Arc::new(Member { bucket: key, rank, limit })));
+    }
+
+    fn remove(&mut self, id: AllocationId) {
+        let Some(member) = self.members.remove(&id) else { return };
+        let (owner, _) = &*member.bucket;
+        let line = self.lines.get_mut(owner).expect("every member is in a line");
+        line.edit(&member.bucket, |bucket| {
+            bucket.by_rank.remove(member.rank, id);
+            bucket.by_limit.remove(member.limit, id);
+        });
+        if line.buckets.is_empty() {
+            self.lines.remove(owner);
         }
     }
 }
 
+impl Line {
+    /// Keeps `heads` right, and drops the bucket if the edit empties it.
+    fn edit(&mut self, key: &BucketKey, edit: impl FnOnce(&mut Bucket)) {
+        let bucket = self.buckets.entry(key.clone()).or_default();
+        if let Some(old_head) = bucket.by_rank.first() {
+            self.heads.remove(&old_head);
+        }
+        edit(bucket);
+        if let Some(new_head) = bucket.by_rank.first() {
+            self.heads.insert(new_head);
+        } else {
+            self.buckets.remove(key);
+        }
+    }
+}
+
+/// Whether it waits only for room: it is not held, its dependencies are met, and its throttle allows another task.
 fn is_eligible(ledger: &Ledger, allocation: &Allocation) -> bool {
-    let has_a_task_to_give = |progress: &berth_ledger::ArrayProgress| {
+    let has_a_task_to_give = |progress: &ArrayProgress| {
         let throttle = allocation.request().options.throttle();
-        !progress.waiting.is_empty() && throttle.is_none_or(|most| ledger.live_task_count(allocation.id) < most)
+        !progress.waiting.is_empty() && throttle.is_none_or(|max| ledger.live_task_count(allocation.id) < max)
     };
     allocation.phase == Phase::Queued
         && allocation.held.is_none()
@@ -191,26 +170,29 @@ fn is_eligible(ledger: &Ledger, allocation: &Allocation) -> bool {
         && matches!(ledger.readiness(allocation, ledger.next_task(allocation)), Readiness::Met(_))
 }
 
-impl Owner {
-    /// What is booked or running counts as used, so that one pass does not give a single line everything.
-    pub fn precedence(&self, ledger: &Ledger, now: Time, (lowness, id): Position) -> Precedence {
-        let weigh = |payer: Payer| {
-            let (entitlement, standing) = (ledger.policy().sharing.entitlement(&payer), ledger.quota_usage(&payer));
-            let used = u128::from(ledger.charge(&payer, now)) + standing.started_gpu_ms + standing.booked_gpu_ms;
-            (i64::from(entitlement.priority), used / u128::from(entitlement.shares.max(1)), standing.bookings)
-        };
-        let (own_priority, own_use, bookings) = weigh(Payer::User(self.user.clone()));
-        // A user without an account competes with the accounts.
-        let (priority, used, _) =
-            self.account.clone().map_or((0, own_use, 0), |account| weigh(Payer::Account(account)));
-        (lowness - own_priority - priority, used, own_use, bookings, id)
-    }
-}
+/// Ids in the order of a key that most of them share, and then of age.
+#[derive(Default)]
+struct IdsByKey<K>(BTreeMap<K, BTreeSet<AllocationId>>);
 
-/// Whether a place that is no use to it may suit another request of its shape.
-pub(crate) fn has_limits_of_its_own(ledger: &Ledger, queued: &Allocation) -> bool {
-    let is_capped = |payer| ledger.policy().sharing.entitlement(&payer).caps.gpus.is_some();
-    queued.submission.payers().any(is_capped)
-        || !queued.submission.kind.is_job()
-        || Access::of(ledger, &queued.submission).denied.is_some()
+impl<K: Copy + Ord> IdsByKey<K> {
+    fn insert(&mut self, key: K, id: AllocationId) {
+        self.0.entry(key).or_default().insert(id);
+    }
+
+    fn remove(&mut self, key: K, id: AllocationId) {
+        let Some(ids) = self.0.get_mut(&key) else { return };
+        ids.remove(&id);
+        if ids.is_empty() {
+            self.0.remove(&key);
+        }
+    }
+
+    fn first(&self) -> Option<(K, AllocationId)> {
+        let (&key, ids) = self.0.first_key_value()?;
+        Some((key, *ids.first()?))
+    }
+
+    fn last_with(&self, key: K) -> Option<AllocationId> {
+        self.0.get(&key)?.last().copied()
+    }
 }

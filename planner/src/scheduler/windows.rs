@@ -1,182 +1,163 @@
-//! What happens when a window's start or end comes.
+//! Starts bookings when their windows begin, and ends allocations when their windows are over.
+
+use std::collections::BTreeSet;
 
 use berth_ledger::{
-    Action, Allocation, AllocationId, ApplyError, EndState, ExceptionCause, FitError, Outcome, Phase, START_TOLERANCE,
-    Span, Time, Transaction,
+    Allocation, AllocationId, ApplyError, EndState, ExceptionCause, Ledger, Outcome, Phase, START_TOLERANCE, Span, Time,
 };
 
-use super::lifecycle::booking::is_ready_to_start;
-use super::lifecycle::stop::{retry_if_due, stop};
-use super::sessions::silence::NodeSessions;
-use super::{Scheduler, launches, recovery, repair};
-use crate::share::access::denied_access;
+use super::lifecycle::{
+    after_restore, cause_of_unfit, fail_missed_window, give_up_on_silent_nodes, is_ready_to_start, start, start_cutoff,
+    stop, waive_promise_once,
+};
+use super::repair::{Urgency, repair_booking};
+use super::sessions::NodeSessions;
+use super::timekeeping::Timekeeper;
+use super::view::LedgerView;
+use crate::share::denied_access;
 
-/// How long a new leader lets agents find it before it treats a booking on their nodes as stuck.
+/// How long a new leader lets agents find it, before it treats a booking on their nodes as stuck.
 const RECONNECT_GRACE: Span = Span::from_secs(4);
 
-impl Scheduler {
-    pub(crate) fn next_window_edge(&self) -> Option<Time> {
-        let after_now = (self.now(), AllocationId(u64::MAX))..;
-        let edges = [self.ledger.booked_by_start(), self.ledger.started_by_end()];
-        edges.into_iter().filter_map(|edges| edges.range(after_now.clone()).next()).map(|&(time, _)| time).min()
-    }
+/// The next time at which a window begins or ends.
+pub(super) fn next_edge(view: &LedgerView) -> Option<Time> {
+    let after_now = (view.now(), AllocationId(u64::MAX))..;
+    let edges = [view.ledger().booked_by_start(), view.ledger().started_by_end()];
+    edges.into_iter().filter_map(|edges| edges.range(after_now.clone()).next()).map(|&(time, _)| time).min()
+}
 
-    fn due(&self, edges: &std::collections::BTreeSet<(Time, AllocationId)>) -> Vec<AllocationId> {
-        edges.range(..=(self.now(), AllocationId(u64::MAX))).map(|&(_, id)| id).collect()
-    }
+fn due_by(now: Time, edges: &BTreeSet<(Time, AllocationId)>) -> Vec<AllocationId> {
+    edges.range(..=(now, AllocationId(u64::MAX))).map(|&(_, id)| id).collect()
+}
 
-    /// Ends reservations on time. A job is ended by its own nodes, unless they are silent.
-    pub(crate) fn close_windows(&mut self) {
-        let due = self.due(self.ledger.started_by_end());
-        let give_up = !due.is_empty() && self.contacts.is_past_takeover_grace() && !self.contacts.is_mass_silence();
-        for id in due {
-            self.decide_or_report(|transaction, contacts| {
-                // A job may have ended with its reservation.
-                let Some(allocation) = transaction.ledger().allocation(id) else { return Ok(()) };
-                if recovery::awaits_nodes(transaction.ledger(), contacts, allocation) {
-                    return Ok(());
-                }
-                if !allocation.submission.kind.is_job() && allocation.outcome().is_none() {
-                    stop(transaction, contacts, id, Outcome::new(EndState::Completed, ""))?;
-                }
-                if give_up { give_up_on_silent_nodes(transaction, contacts, id) } else { Ok(()) }
-            });
+/// Ends reservations on time. A job is ended by its own nodes, unless they are silent.
+pub(super) fn end_due_allocations(view: &mut LedgerView, sessions: &NodeSessions) {
+    let due = due_by(view.now(), view.ledger().started_by_end());
+    if due.is_empty() {
+        return;
+    }
+    let may_give_up = sessions.timers().is_past_takeover_grace() && !sessions.timers().is_mass_silence();
+    for id in due {
+        view.decide_or_report(|transaction| {
+            // A job may have ended with its reservation.
+            let Some(allocation) = transaction.ledger().allocation(id) else { return Ok(()) };
+            if after_restore::awaits_nodes(transaction.ledger(), sessions, allocation) {
+                return Ok(());
+            }
+            if !allocation.submission.kind.is_job() && allocation.outcome().is_none() {
+                stop(transaction, sessions, id, Outcome::new(EndState::Completed, ""))?;
+            }
+            if may_give_up { give_up_on_silent_nodes(transaction, sessions, id) } else { Ok(()) }
+        });
+    }
+}
+
+/// What to do with a booking whose start has come.
+enum DueAction {
+    Start,
+    /// A fixed window starts late, with an exception to its promise.
+    StartLate,
+    /// A fixed window has passed.
+    Fail,
+    Repair,
+    Wait,
+}
+
+/// Starts the bookings whose time has come. Those that are stuck are repaired once a round.
+pub(super) fn start_due_bookings(view: &mut LedgerView, sessions: &NodeSessions, time: &Timekeeper, is_round: bool) {
+    for id in due_by(view.now(), view.ledger().booked_by_start()) {
+        // Repairing an earlier booking may have moved this one.
+        let Some(booked) = view.ledger().allocation(id) else { continue };
+        let Phase::Booked(placement) = &booked.phase else { continue };
+        let due_at = placement.window.start;
+        if due_at > view.now() {
+            continue;
         }
-    }
-
-    /// Starts the bookings whose time has come. Those that are stuck are repaired once a `round`.
-    pub(crate) fn open_windows(&mut self, round: bool) {
-        let now = self.now();
-        for id in self.due(self.ledger.booked_by_start()) {
-            // Repairing an earlier one may have moved it.
-            let Some(allocation) = self.ledger.allocation(id).cloned() else { continue };
-            let Phase::Booked(placement) = &allocation.phase else { continue };
-            if placement.window.start > now {
-                continue;
-            }
-            let (fixed, ready) =
-                (allocation.submission.is_fixed(), is_ready_to_start(&self.ledger, &self.contacts, &allocation));
-            let late = now > placement.window.start + START_TOLERANCE;
-            let is_over = start_cutoff(&allocation) <= Some(now);
-            // In a dispute a booking may start, since waiting could cost it its window. None is failed or moved.
-            if self.is_paused() && (!ready || is_over || late && !fixed) {
-                continue;
-            }
-            // It may have run since a restored backup.
-            if fixed && is_over && recovery::is_on_awaited_node(&self.ledger, &self.contacts, &allocation) {
-                continue;
-            }
-            if ready && !late && !is_over {
-                self.decide_or_report(|transaction, _| launches::start(transaction, id));
-            } else if fixed && is_over {
-                let cause = self.cause_of_delay(&allocation, placement.window.start);
-                self.decide_or_report(|transaction, contacts| fail_missed_window(transaction, contacts, id, cause));
-            } else if fixed && ready {
-                let cause = self.cause_of_delay(&allocation, placement.window.start);
-                self.decide_or_report(|transaction, _| {
+        let cause = || cause_of_delay(view.ledger(), sessions, time, booked, due_at);
+        match due_action(view.ledger(), sessions, time, booked, due_at, is_round) {
+            DueAction::Start => view.decide_or_report(|transaction| start(transaction, id)),
+            DueAction::StartLate => {
+                let cause = cause();
+                view.decide_or_report(|transaction| {
                     waive_promise_once(transaction, id, cause)?;
-                    launches::start(transaction, id)
+                    start(transaction, id)
                 });
-            } else if (late || is_over) && (ready || round && self.is_stuck(&allocation)) {
-                let cause = self.cause_of_delay(&allocation, placement.window.start);
-                self.repair(id, cause, repair::Urgency::MayBreakPromise);
             }
-        }
-    }
-
-    fn is_stuck(&self, booked: &Allocation) -> bool {
-        let reached = booked.placement().is_some_and(|placement| self.contacts.reaches_all(placement));
-        booked.held.is_none()
-            && (reached || self.resumed + RECONNECT_GRACE <= self.now() && !self.contacts.is_mass_silence())
-    }
-
-    fn cause_of_delay(&self, booked: &Allocation, start: Time) -> ExceptionCause {
-        let reached = booked.placement().is_some_and(|placement| self.contacts.reaches_all(placement));
-        match (booked.exceptions.last().filter(|_| booked.submission.is_fixed()), self.ledger.check_handed_over(booked))
-        {
-            (Some(recorded), _) => recorded.cause,
-            _ if booked.placement().is_some_and(|it| denied_access(&self.ledger, booked, it).is_some()) => {
-                ExceptionCause::OperatorOrder
+            DueAction::Fail => {
+                let cause = cause();
+                view.decide_or_report(|transaction| fail_missed_window(transaction, sessions, id, cause));
             }
-            _ if start <= self.resumed => ExceptionCause::Outage,
-            (_, Err(ApplyError::DoesNotFit(unfit))) => cause_of(self.ledger.fleet(), &unfit),
-            (_, Err(ApplyError::NoOpenReservation(outer))) => self
-                .ledger
-                .allocation(outer)
-                .map_or(ExceptionCause::LateHandover, |outer| self.cause_of_delay(outer, start)),
-            (_, Err(_)) => ExceptionCause::LateHandover,
-            (_, Ok(())) if reached => ExceptionCause::Outage,
-            (_, Ok(())) => ExceptionCause::LostHardware,
+            DueAction::Repair => {
+                let cause = cause();
+                repair_booking(view, sessions, id, cause, Urgency::MayBreakPromise);
+            }
+            DueAction::Wait => {}
         }
     }
 }
 
-/// From then on, a booking can no longer start in its window.
-pub(crate) fn start_cutoff(booked: &Allocation) -> Option<Time> {
-    let placement = booked.placement()?;
-    Some(if booked.submission.kind.is_job() { placement.work_end() } else { placement.window.end })
+fn due_action(
+    ledger: &Ledger,
+    sessions: &NodeSessions,
+    time: &Timekeeper,
+    booked: &Allocation,
+    due_at: Time,
+    is_round: bool,
+) -> DueAction {
+    let (is_fixed, is_ready) = (booked.submission.is_fixed(), is_ready_to_start(ledger, sessions, booked));
+    let is_late = time.now() > due_at + START_TOLERANCE;
+    let is_missed = start_cutoff(booked) <= Some(time.now());
+    if is_ready && !is_late && !is_missed {
+        DueAction::Start
+    } else if is_fixed && is_ready && !is_missed {
+        DueAction::StartLate
+    } else if time.is_disputed() {
+        // In a dispute a booking may start, since waiting could cost it its window. None is failed or moved.
+        DueAction::Wait
+    } else if is_fixed && is_missed {
+        // It may have run since a restored backup.
+        if after_restore::is_on_awaited_node(ledger, sessions, booked) { DueAction::Wait } else { DueAction::Fail }
+    } else if (is_late || is_missed) && (is_ready || is_round && is_stuck(sessions, time, booked)) {
+        DueAction::Repair
+    } else {
+        DueAction::Wait
+    }
 }
 
-pub(crate) fn fail_missed_window(
-    transaction: &mut Transaction,
-    contacts: &NodeSessions,
-    id: AllocationId,
-    cause: ExceptionCause,
-) -> Result<(), ApplyError> {
-    waive_promise_once(transaction, id, cause)?;
-    let reason = format!("its window passed before it could start, because of {cause}");
-    stop(transaction, contacts, id, Outcome::new(EndState::Failed, reason))
+fn reaches_nodes_of(sessions: &NodeSessions, booked: &Allocation) -> bool {
+    booked.placement().is_some_and(|placement| sessions.reaches_all(placement))
 }
 
-pub(crate) fn cause_of(fleet: &berth_ledger::Fleet, unfit: &FitError) -> ExceptionCause {
-    match unfit {
-        FitError::DrainedNode(_) | FitError::NoAccess(_) => ExceptionCause::OperatorOrder,
-        FitError::GpuOutOfService { node, gpu, .. }
-            if fleet.node(node.as_str()).is_some_and(|node| node.condition.gpu_drains.contains_key(gpu)) =>
-        {
-            ExceptionCause::OperatorOrder
+/// For a booking that is not ready: false if it is held, or if its agents may just be on their way back.
+fn is_stuck(sessions: &NodeSessions, time: &Timekeeper, booked: &Allocation) -> bool {
+    let agents_had_time = || time.resumed_at() + RECONNECT_GRACE <= time.now() && !sessions.timers().is_mass_silence();
+    booked.held.is_none() && (reaches_nodes_of(sessions, booked) || agents_had_time())
+}
+
+/// The exception to record for a booking that did not start at `due_at`.
+fn cause_of_delay(
+    ledger: &Ledger,
+    sessions: &NodeSessions,
+    time: &Timekeeper,
+    booked: &Allocation,
+    due_at: Time,
+) -> ExceptionCause {
+    if let Some(recorded) = booked.exceptions.last().filter(|_| booked.submission.is_fixed()) {
+        return recorded.cause;
+    }
+    if booked.placement().is_some_and(|placement| denied_access(ledger, booked, placement).is_some()) {
+        return ExceptionCause::OperatorOrder;
+    }
+    if due_at <= time.resumed_at() {
+        return ExceptionCause::Outage;
+    }
+    match ledger.check_handed_over(booked) {
+        Err(ApplyError::DoesNotFit(unfit)) => cause_of_unfit(ledger.fleet(), &unfit),
+        Err(ApplyError::NoOpenReservation(outer)) if let Some(reservation) = ledger.allocation(outer) => {
+            cause_of_delay(ledger, sessions, time, reservation, due_at)
         }
-        FitError::StrayWork(_) => ExceptionCause::LateHandover,
-        _ => ExceptionCause::LostHardware,
+        Err(_) => ExceptionCause::LateHandover,
+        Ok(()) if reaches_nodes_of(sessions, booked) => ExceptionCause::Outage,
+        Ok(()) => ExceptionCause::LostHardware,
     }
-}
-
-/// A fixed window keeps its promise on record, so one exception covers all of its delay.
-pub(crate) fn waive_promise_once(
-    transaction: &mut Transaction,
-    id: AllocationId,
-    cause: ExceptionCause,
-) -> Result<(), ApplyError> {
-    if transaction.ledger().live(id)?.exceptions.is_empty() {
-        transaction.update(id, Action::WaivePromise(cause))?;
-    }
-    Ok(())
-}
-
-/// Ends the attempt, and stops waiting for a release that its silent nodes cannot confirm.
-pub(crate) fn give_up_on_silent_nodes(
-    transaction: &mut Transaction,
-    contacts: &NodeSessions,
-    id: AllocationId,
-) -> Result<(), ApplyError> {
-    recovery::apply_known_result(transaction, contacts, id)?;
-    let silent_node = |transaction: &Transaction| {
-        let ledger = transaction.ledger();
-        let work = ledger.allocation(id).filter(|it| it.submission.kind != berth_ledger::Kind::Maintenance);
-        let mut nodes = work?.run()?.unreleased_shares().filter_map(|share| ledger.fleet().node(share.node.as_str()));
-        nodes.find(|node| node.condition.silent).cloned()
-    };
-    let Some(node) = silent_node(transaction) else { return Ok(()) };
-    if transaction.ledger().live(id)?.outcome().is_none() {
-        let fate = if node.condition.dead { "was declared dead" } else { "was still silent when its window ended" };
-        stop(transaction, contacts, id, Outcome::new(EndState::NodeFail, format!("node {} {fate}", node.spec.name)))?;
-    }
-    if silent_node(transaction).is_some() {
-        for job in Vec::from_iter(transaction.ledger().jobs_inside(id).map(|job| job.id)) {
-            give_up_on_silent_nodes(transaction, contacts, job)?;
-        }
-        transaction.update(id, Action::Abandon { replace_files: true })?;
-        retry_if_due(transaction, id)?;
-    }
-    Ok(())
 }

@@ -1,10 +1,14 @@
-//! Who may use a partition, an account or a reservation. It is asked again until a job starts, so whoever loses access
-//! finds their waiting jobs held back, and whoever regains it finds them going on.
+//! Who may use a partition, an account or a reservation.
+//!
+//! This is asked again until a job starts. So users who lose access find their waiting jobs held back, and find them
+//! going on if they regain it.
 
 use std::collections::BTreeSet;
 use std::fmt;
 
 use berth_ledger::{AllocationId, AllocationRecord, Kind, Label, Ledger, NodeSpec, Placement, Submission, UserName};
+
+use crate::wording::joined;
 
 pub(crate) fn may_enter(reservation: &AllocationRecord, user: &UserName) -> bool {
     reservation.submission.user == *user || reservation.request().options.shared_with.contains(user)
@@ -25,12 +29,13 @@ impl fmt::Display for Denied {
             Self::Reservation(id) => write!(f, "reservation {id}"),
             Self::Partitions(names) => {
                 let plural = if names.len() == 1 { "" } else { "s" };
-                write!(f, "partition{plural} {}", Vec::from_iter(names.iter().map(Label::as_str)).join(", "))
+                write!(f, "partition{plural} {}", joined(names, ", "))
             }
         }
     }
 }
 
+/// The nodes that one submission may use at present.
 pub(crate) struct Access<'a> {
     /// The partitions that it asked for. Empty means any.
     asked: &'a [Label],
@@ -39,23 +44,7 @@ pub(crate) struct Access<'a> {
 
 impl<'a> Access<'a> {
     pub fn of(ledger: &Ledger, submission: &'a Submission) -> Self {
-        let (sharing, user, terms) = (&ledger.policy().sharing, &submission.user, &submission.request.options);
-        let asked = &submission.request.resources.partitions;
-        let is_barred_from = |name: &&Label| sharing.accounts.get(*name).is_some_and(|it| !it.is_open_to(user));
-        let closed = match (terms.account.as_ref().filter(is_barred_from), terms.within) {
-            _ if submission.kind == Kind::Maintenance => None,
-            (Some(account), _) => Some(Denied::Account(account.clone())),
-            (None, Some(id)) => {
-                ledger.allocation(id).filter(|it| !may_enter(it, user)).map(|_| Denied::Reservation(id))
-            }
-            (None, None) => {
-                let wanted = sharing.partitions.iter().filter(|(name, _)| asked.is_empty() || asked.contains(*name));
-                let closed = wanted.filter(|(_, rules)| !rules.is_open_to(user, terms.account.as_ref()));
-                let names = BTreeSet::from_iter(closed.map(|(name, _)| name.clone()));
-                (!names.is_empty()).then_some(Denied::Partitions(names))
-            }
-        };
-        Self { asked, denied: closed }
+        Self { asked: &submission.request.resources.partitions, denied: what_is_denied(ledger, submission) }
     }
 
     pub fn allows(&self, node: &NodeSpec) -> bool {
@@ -63,18 +52,39 @@ impl<'a> Access<'a> {
             None => true,
             Some(Denied::Account(_) | Denied::Reservation(_)) => false,
             Some(Denied::Partitions(closed)) => {
-                let is_way_in =
+                let is_open =
                     |name: &Label| !closed.contains(name) && (self.asked.is_empty() || self.asked.contains(name));
-                node.partitions.is_empty() || node.partitions.iter().any(is_way_in)
+                node.partitions.is_empty() || node.partitions.iter().any(is_open)
             }
         }
     }
 }
 
+fn what_is_denied(ledger: &Ledger, submission: &Submission) -> Option<Denied> {
+    let (sharing, user, options) = (&ledger.policy().sharing, &submission.user, &submission.request.options);
+    if submission.kind == Kind::Maintenance {
+        return None;
+    }
+    if let Some(account) = &options.account
+        && sharing.accounts.get(account).is_some_and(|rules| !rules.is_open_to(user))
+    {
+        return Some(Denied::Account(account.clone()));
+    }
+    if let Some(id) = options.within {
+        let is_shut_out = ledger.allocation(id).is_some_and(|reservation| !may_enter(reservation, user));
+        return is_shut_out.then_some(Denied::Reservation(id));
+    }
+    let asked = &submission.request.resources.partitions;
+    let wanted = sharing.partitions.iter().filter(|(name, _)| asked.is_empty() || asked.contains(*name));
+    let closed = wanted.filter(|(_, rules)| !rules.is_open_to(user, options.account.as_ref()));
+    let names = BTreeSet::from_iter(closed.map(|(name, _)| name.clone()));
+    (!names.is_empty()).then_some(Denied::Partitions(names))
+}
+
 /// What its user may no longer use, if that keeps the allocation off a node of `placement`.
 pub(crate) fn denied_access(ledger: &Ledger, allocation: &AllocationRecord, placement: &Placement) -> Option<Denied> {
     let access = Access::of(ledger, &allocation.submission);
-    access.denied.as_ref()?;
-    placement.nodes_taken(ledger.fleet()).find(|(node, _)| !access.allows(node))?;
-    access.denied
+    let is_kept_off =
+        access.denied.is_some() && placement.nodes_taken(ledger.fleet()).any(|(node, _)| !access.allows(node));
+    access.denied.filter(|_| is_kept_off)
 }

@@ -10,7 +10,7 @@ use berth_ledger::{
     Window,
 };
 
-use crate::LimitViolation;
+use super::violation::LimitViolation;
 
 /// A shorter window counts for this long, unless it is its user's last on that node.
 const MIN_COUNTED_WINDOW: Span = Span::from_days(1);
@@ -23,6 +23,30 @@ const MAX_COUNTED_GAP: Span = Span::from_days(2);
 /// That sum may come to this many times the bound.
 const GAPS_PER_BOUND: u128 = 2;
 
+/// A window, and the parts of one node that it takes. See [`whole_node_parts`].
+type Taken = (Window, u64);
+
+/// The fleet's GPUs and its cores each bound a user's reserved time, so that nodes without GPUs are not free of charge.
+#[derive(Default)]
+struct DeviceTotals {
+    gpus: u128,
+    cores: u128,
+}
+
+impl DeviceTotals {
+    /// Adds the node's devices, multiplied by `numerator / denominator`.
+    fn add(&mut self, node: &NodeSpec, numerator: u128, denominator: u128) {
+        self.gpus += numerator * node.gpus.len() as u128 / denominator;
+        self.cores += numerator * u128::from(node.bookable_cores().len()) / denominator;
+    }
+
+    /// The larger of the two quotients. `None` if the fleet has no devices.
+    fn divided_by(&self, fleet: &Self) -> Option<u128> {
+        let quotient = |own: u128, all: u128| (all > 0).then(|| own.div_ceil(all));
+        quotient(self.gpus, fleet.gpus).max(quotient(self.cores, fleet.cores))
+    }
+}
+
 /// The bound, if the allocation would pass it at `placement`.
 pub(crate) fn reserved_time_violation(
     ledger: &Ledger,
@@ -33,38 +57,33 @@ pub(crate) fn reserved_time_violation(
     if !counts_as_reserved(ledger, own, now) {
         return None;
     }
-    let (user, fleet) = (Payer::User(own.submission.user.clone()), ledger.fleet());
+    let (user, policy) = (Payer::User(own.submission.user.clone()), ledger.policy());
     let others = ledger.quota_usage(&user).pinned.iter().filter(|&&id| id != own.id);
     let others = others.filter_map(|&id| ledger.allocation(id)).filter(|other| counts_as_reserved(ledger, other, now));
-    let mut by_node: BTreeMap<&NodeName, (&NodeSpec, Vec<_>)> = BTreeMap::new();
+    let mut by_node: BTreeMap<&NodeName, (&NodeSpec, Vec<Taken>)> = BTreeMap::new();
     for placement in others.filter_map(|other| other.placement().map(AsRef::as_ref)).chain([placement]) {
-        for (node, share) in placement.nodes_taken(fleet) {
-            let taken = share.map_or(whole_node_parts(node), |it| {
-                node.prorate(it, whole_node_parts(node)).max(node.kept_milli_gpus(it))
-            });
-            by_node.entry(&node.name).or_insert_with(|| (node, Vec::new())).1.push((placement.window, taken));
+        for (node, share) in placement.nodes_taken(ledger.fleet()) {
+            let whole = whole_node_parts(node);
+            let parts = share.map_or(whole, |share| node.prorate(share, whole).max(node.kept_milli_gpus(share)));
+            let (_, windows) = by_node.entry(&node.name).or_insert_with(|| (node, Vec::new()));
+            windows.push((placement.window, parts));
         }
     }
-    // The fleet's GPUs and its cores each bound it, so that nodes without GPUs are not free.
-    let size = |node: &NodeSpec| [node.gpus.len() as u128, node.bookable_cores().len().into()];
-    let room_for_any_job = ledger.policy().max_limit + ledger.policy().handover;
-    let (mut sums, mut all) = ([[0; 2]; 2], [0; 2]);
+
+    let room_for_any_job = policy.max_limit + policy.handover;
+    let (mut in_windows, mut in_gaps, mut fleet) = <(DeviceTotals, DeviceTotals, DeviceTotals)>::default();
     for (node, windows) in by_node.into_values() {
-        let kept = time_kept(node, &windows, now);
-        let between =
-            time_between(&windows, now, room_for_any_job) * u128::from(whole_node_parts(node)) / GAPS_PER_BOUND;
-        for (sum, node_time) in sums.iter_mut().zip([kept, between]) {
-            (0..2).for_each(|at| sum[at] += node_time * size(node)[at] / u128::from(whole_node_parts(node)));
-        }
+        let whole = u128::from(whole_node_parts(node));
+        in_windows.add(node, time_kept(node, &windows, now), whole);
+        in_gaps.add(node, time_between(&windows, now, room_for_any_job) * whole / GAPS_PER_BOUND, whole);
     }
-    for class in fleet.classes() {
-        (0..2).for_each(|at| all[at] += size(&class.sample)[at] * u128::from(class.size));
+    for class in ledger.fleet().classes() {
+        fleet.add(&class.sample, class.size.into(), 1);
     }
-    let of_fleet = |sum: &[u128; 2]| (0..2).filter(|&at| all[at] > 0).map(|at| sum[at].div_ceil(all[at])).max();
-    let fleet_ms = sums.iter().filter_map(of_fleet).max()?;
-    let most = ledger.policy().bounds.reserved_per_user;
+    let fleet_ms = in_windows.divided_by(&fleet).max(in_gaps.divided_by(&fleet))?;
+    let max = policy.bounds.reserved_per_user;
     let total = Span::from_secs(u64::try_from(fleet_ms.div_ceil(1000)).unwrap_or(u64::MAX));
-    (fleet_ms > most.millis().into()).then_some(LimitViolation::ReservedTime { user, most, total })
+    (fleet_ms > max.millis().into()).then_some(LimitViolation::ReservedTime { user, max, total })
 }
 
 fn counts_as_reserved(ledger: &Ledger, allocation: &AllocationRecord, now: Time) -> bool {
@@ -79,37 +98,40 @@ fn counts_as_reserved(ledger: &Ledger, allocation: &AllocationRecord, now: Time)
         && (submission.kind == Kind::Reservation || allocation.run().is_none() && is_pinned())
 }
 
-/// The unit of a node's parts: thousandths of a GPU, or of the node if it has none.
+/// How many parts the node has. A part is a thousandth of a GPU, or of the node if it has no GPUs.
 fn whole_node_parts(node: &NodeSpec) -> u64 {
     node.gpus.len().max(1) as u64 * MILLI_PER_GPU
 }
 
 /// The parts of a node that these windows keep from others, times the milliseconds, from `now` on.
-fn time_kept(node: &NodeSpec, windows: &[(Window, u64)], now: Time) -> u128 {
+fn time_kept(node: &NodeSpec, windows: &[Taken], now: Time) -> u128 {
     let mut changes = BTreeMap::<Time, i64>::new();
-    for &(window, part) in windows {
-        *changes.entry(window.start).or_default() += part as i64;
-        *changes.entry(window.end).or_default() -= part as i64;
+    for &(window, parts) in windows {
+        *changes.entry(window.start).or_default() += parts as i64;
+        *changes.entry(window.end).or_default() -= parts as i64;
     }
     let changes = Vec::from_iter(changes.into_iter().filter(|&(_, change)| change != 0));
-    // Each level that still counts, and until when. The highest is on top.
-    let (mut held, mut levels, mut total, mut counted_until) = (0, BinaryHeap::new(), 0, Time::MIN);
-    for pair in changes.windows(2) {
-        let ((start, change), (end, _)) = (pair[0], pair[1]);
+    let whole = whole_node_parts(node);
+    // Each level of use that still counts, and until when. The highest is on top.
+    let mut levels = BinaryHeap::new();
+    let (mut held, mut total, mut counted_until) = (0, 0, Time::MIN);
+    for &[(start, change), (end, _)] in changes.array_windows() {
         held += change;
-        let (level, until) = match held.unsigned_abs().min(whole_node_parts(node)) {
-            0 => (whole_node_parts(node), end.min(start + GAP_COUNTED_WHOLE).min(counted_until)),
-            part if node.gpus.is_empty() => (part, end.max(start + MIN_COUNTED_WINDOW)),
-            // A GPU that lacks one of its cores is no use to a job that wants its share.
-            part => (part.next_multiple_of(MILLI_PER_GPU), end.max(start + MIN_COUNTED_WINDOW)),
+        let (level, until) = match held.unsigned_abs().min(whole) {
+            0 => (whole, end.min(start + GAP_COUNTED_WHOLE).min(counted_until)),
+            parts if node.gpus.is_empty() => (parts, end.max(start + MIN_COUNTED_WINDOW)),
+            // A GPU that lacks one of its cores is of no use to a job that wants its share.
+            parts => (parts.next_multiple_of(MILLI_PER_GPU), end.max(start + MIN_COUNTED_WINDOW)),
         };
         levels.push((level, until));
         counted_until = counted_until.max(until);
-        let mut at = start.max(now);
-        while let Some(&(level, until)) = levels.peek().filter(|_| at < end) {
-            total += u128::from(level) * u128::from(until.min(end).since(at).millis());
-            at = at.max(until.min(end));
-            if until <= at {
+        let mut time = start.max(now);
+        while time < end
+            && let Some(&(level, until)) = levels.peek()
+        {
+            total += u128::from(level) * u128::from(until.min(end).since(time).millis());
+            time = time.max(until.min(end));
+            if until <= time {
                 levels.pop();
             }
         }
@@ -117,14 +139,14 @@ fn time_kept(node: &NodeSpec, windows: &[(Window, u64)], now: Time) -> u128 {
     total
 }
 
-/// The milliseconds that count of the gaps between these windows, from `now` on. Any job fits a gap of `room`.
-fn time_between(windows: &[(Window, u64)], now: Time, room: Span) -> u128 {
+/// The milliseconds that count of the gaps between these windows, from `now` on. A gap that any job fits does not count.
+fn time_between(windows: &[Taken], now: Time, room_for_any_job: Span) -> u128 {
     let mut windows = Vec::from_iter(windows.iter().map(|(window, _)| *window));
     windows.sort_by_key(|window| window.start);
     let (mut total, mut last_end) = (0, None::<Time>);
     for window in windows {
         let gap = last_end.map_or(Span::ZERO, |end| window.start.since(end.max(now)));
-        if gap < room {
+        if gap < room_for_any_job {
             total += u128::from(gap.min(MAX_COUNTED_GAP).millis());
         }
         last_end = last_end.max(Some(window.end));

@@ -3,55 +3,20 @@
 use berth_ledger::{Memory, NodeRange, Resources};
 
 use super::feasibility;
-use crate::placement::PlanContext;
+use super::fields::{COUNT_FLAGS, CountFlag, OMISSIONS};
+use crate::placement::context::PlanContext;
 
 const MAX_SHOWN: usize = 3;
 /// Each check goes through every node that the request names, and the leader decides nothing else meanwhile.
 const MAX_NAMES: usize = 256;
 
-/// A count that can be lowered, under the flag that gives it.
-struct Knob {
-    flag: &'static str,
-    count: fn(&mut Resources) -> Option<&mut u32>,
-}
-
-const KNOBS: &[Knob] = &[
-    Knob { flag: "--gpus", count: |asked| asked.gpus.as_mut()?.total.as_mut() },
-    Knob { flag: "--gpus-per-node", count: |asked| asked.gpus.as_mut()?.per_node.as_mut() },
-    Knob { flag: "--gpus-per-socket", count: |asked| asked.gpus.as_mut()?.per_socket.as_mut() },
-    Knob { flag: "--gpus-per-task", count: |asked| asked.gpus.as_mut()?.per_task.as_mut() },
-    Knob { flag: "--ntasks", count: |asked| asked.tasks.as_mut() },
-    Knob { flag: "--ntasks-per-node", count: |asked| asked.tasks_per_node.as_mut() },
-    Knob { flag: "--ntasks-per-gpu", count: |asked| asked.layout.tasks_per_gpu.as_mut() },
-    Knob { flag: "--cpus-per-task", count: |asked| asked.cpus_per_task.as_mut() },
-    Knob { flag: "--cpus-per-gpu", count: |asked| asked.cpus_per_gpu.as_mut() },
-    Knob { flag: "--core-spec", count: |asked| asked.layout.core_spec.as_mut() },
-    Knob { flag: "--sockets-per-node", count: |asked| asked.layout.sockets_per_node.as_mut() },
-    Knob { flag: "--cores-per-socket", count: |asked| asked.layout.cores_per_socket.as_mut() },
-];
-
-type Omission = (&'static str, fn(&mut Resources));
-
-const OMISSIONS: &[Omission] = &[
-    ("--nodes", |asked| asked.nodes = None),
-    ("--nodelist", |asked| asked.named_nodes.clear()),
-    ("--exclude", |asked| asked.excluded_nodes.clear()),
-    ("--partition", |asked| asked.partitions.clear()),
-    ("--constraint", |asked| (asked.features, asked.feature_choices) = Default::default()),
-    ("a GPU type", |asked| asked.gpus.iter_mut().for_each(|gpus| (gpus.kind, gpus.mix) = Default::default())),
-    ("--gres-flags", |asked| asked.gpus.iter_mut().for_each(|gpus| gpus.bind_cores = false)),
-    ("--ntasks-per-socket", |asked| asked.layout.tasks_per_socket = None),
-    ("--ntasks-per-core", |asked| asked.layout.tasks_per_core = None),
-    ("a limit on threads", |asked| asked.layout.threads_per_core = None),
-];
-
 /// Phrases such as "with --gpus=8" and "without --constraint".
-pub(crate) fn what_would_fit(site: PlanContext, resources: &Resources) -> Vec<String> {
+pub(crate) fn what_would_fit(context: PlanContext, resources: &Resources) -> Vec<String> {
     if resources.named_nodes.len() + resources.excluded_nodes.len() > MAX_NAMES {
         return Vec::new();
     }
-    let adviser = Adviser { context: site, resources };
-    let lowered = KNOBS.iter().filter_map(|knob| adviser.lower(knob));
+    let adviser = Adviser { context, resources };
+    let lowered = COUNT_FLAGS.iter().filter_map(|count_flag| adviser.lower(count_flag));
     let others = [Adviser::fewer_nodes, Adviser::less_memory].into_iter().filter_map(|advise| advise(&adviser));
     let omitted = OMISSIONS.iter().filter(|(_, omit)| adviser.fits(omit)).map(|(what, _)| format!("without {what}"));
     lowered.chain(others).chain(omitted).take(MAX_SHOWN).collect()
@@ -84,12 +49,12 @@ impl Adviser<'_> {
         Some(low)
     }
 
-    fn lower(&self, knob: &Knob) -> Option<String> {
-        let asked = *(knob.count)(&mut self.resources.clone())?;
+    fn lower(&self, count_flag: &CountFlag) -> Option<String> {
+        let asked = *(count_flag.count)(&mut self.resources.clone())?;
         let set = |resources: &mut Resources, value: u64| {
-            (knob.count)(resources).into_iter().for_each(|count| *count = value as u32);
+            (count_flag.count)(resources).into_iter().for_each(|count| *count = value as u32);
         };
-        Some(format!("with {}={}", knob.flag, self.largest(asked.into(), set)?))
+        Some(format!("with {}={}", count_flag.flag, self.largest(asked.into(), set)?))
     }
 
     fn fewer_nodes(&self) -> Option<String> {

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, VecDeque};
 use berth_ledger::{Binding, BitSet, NodeSpec, Resources, SocketOrder, Thread};
 
 /// `gpus` are those of the right type.
-pub(crate) fn tasks(resources: &Resources, node: &NodeSpec, cores: &BitSet, gpus: &BitSet, tasks: u32) -> Binding {
+pub(super) fn tasks(resources: &Resources, node: &NodeSpec, cores: &BitSet, gpus: &BitSet, tasks: u32) -> Binding {
     let layout = &resources.layout;
     let threads = |core: u32| layout.threads_of(&node.topology.cores[core as usize]);
     let all: u32 = cores.iter().map(threads).sum();
@@ -75,9 +75,9 @@ impl<'a> Binder<'a> {
 
     fn bind(&mut self, cpus: usize, gpus: &[u32]) {
         let (layout, start) = (&self.resources.layout, self.bound.len());
-        let mut home = None;
+        let mut first_socket = None;
         while self.bound.len() < start + cpus {
-            let Some(at) = self.best_zone(gpus, home) else {
+            let Some(at) = self.best_zone(gpus, first_socket) else {
                 let missing = (start + cpus - self.bound.len()).min(self.spare.len());
                 self.bound.extend(self.spare.drain(..missing));
                 break;
@@ -89,12 +89,12 @@ impl<'a> Binder<'a> {
             if core.cpus.is_empty() || layout.tasks_per_core.is_some_and(|most| core.tasks >= most) {
                 self.spare.extend(zone.cores.pop_front().into_iter().flat_map(|core| core.cpus));
             }
-            home = home.or(Some(zone.socket));
+            first_socket = first_socket.or(Some(zone.socket));
             if layout.socket_order == Some(SocketOrder::FullCyclic) {
                 self.next_socket = zone.socket + 1;
             }
         }
-        if let Some(socket) = home {
+        if let Some(socket) = first_socket {
             self.tasks[socket as usize] += 1;
             if layout.socket_order == Some(SocketOrder::Cyclic) {
                 self.next_socket = socket + 1;
@@ -102,8 +102,8 @@ impl<'a> Binder<'a> {
         }
     }
 
-    /// `home` is the socket on which the task has begun.
-    fn best_zone(&self, gpus: &[u32], home: Option<u32>) -> Option<usize> {
+    /// `first_socket` is the socket on which the task has begun.
+    fn best_zone(&self, gpus: &[u32], first_socket: Option<u32>) -> Option<usize> {
         let (layout, sockets) = (&self.resources.layout, self.tasks.len() as u32);
         let rank = |zone: &Zone| {
             let is_full = layout.tasks_per_socket.is_some_and(|most| self.tasks[zone.socket as usize] >= most);
@@ -114,7 +114,7 @@ impl<'a> Binder<'a> {
                 }
                 _ => 0,
             };
-            (is_full, turns_away, is_far, home.is_some_and(|home| home != zone.socket))
+            (is_full, turns_away, is_far, first_socket.is_some_and(|first_socket| first_socket != zone.socket))
         };
         (0..self.zones.len()).filter(|&at| !self.zones[at].cores.is_empty()).min_by_key(|&at| rank(&self.zones[at]))
     }

@@ -7,34 +7,31 @@ use berth_ledger::{AllocationUnit, BitSet, CoreOrder, Distribution, NodeSpec, So
 use super::demand::Counts;
 use super::device_set::DeviceSet;
 use super::offer::Offer;
-use crate::placement::topology::{cores_evenly_near, cores_near, near_any};
+use crate::placement::topology::{Sockets, by_socket, cores_evenly_near, cores_near, in_turn, near_any};
 
 /// A node with more boards than this counts as having one.
 const MAX_BOARDS: u32 = 8;
 
-/// Free cores, lowest first, for each socket that has any.
-type Sockets = Vec<Vec<u32>>;
-
-/// `counts` must fit in the room.
-pub(crate) fn choose(offer: &Offer, room: &DeviceSet, counts: Counts) -> BitSet {
-    let picker = Picker { offer, room, counts };
-    let best = picker.pick(&room.reachable_cores);
-    if offer.affords(&best) { best } else { picker.pick(&room.affordable_cores) }
+/// `counts` must fit in `devices`.
+pub(super) fn choose(offer: &Offer, devices: &DeviceSet, counts: Counts) -> BitSet {
+    let picker = Picker { offer, devices, counts };
+    let best = picker.pick(&devices.reachable_cores);
+    if offer.affords(&best) { best } else { picker.pick(&devices.affordable_cores) }
 }
 
 struct Picker<'a> {
     offer: &'a Offer<'a>,
-    room: &'a DeviceSet,
+    devices: &'a DeviceSet,
     counts: Counts,
 }
 
 impl Picker<'_> {
     fn pick(&self, free: &BitSet) -> BitSet {
-        let (node, gpus) = (self.offer.node, &self.room.gpus);
+        let (node, gpus) = (self.offer.node, &self.devices.gpus);
         let near = near_any(node, gpus);
         let mut order = match self.offer.demand.policy.unit {
             _ if near.is_empty() => self.over_sockets(free),
-            _ if self.room.gpu_share > 0 => cores_near(node, gpus, free),
+            _ if self.devices.gpu_share > 0 => cores_near(node, gpus, free),
             // A whole socket is too much to take only to be near one more GPU.
             AllocationUnit::Socket => self.over_sockets(&near.intersection(free)),
             _ => cores_evenly_near(node, gpus, free),
@@ -45,19 +42,21 @@ impl Picker<'_> {
 
     /// First for the tasks, passing over sockets that have all that they may, and then for the GPUs.
     fn take(&self, order: &[u32]) -> BitSet {
-        let mut taken = self.room.required_cores.clone();
-        let mut seats = self.offer.seats(&taken);
+        let mut taken = self.devices.required_cores.clone();
+        let mut task_capacity = self.offer.task_capacity(&taken);
         for &core in order {
-            if seats.tasks() < self.counts.tasks && seats.socket_has_room(core) && !taken.contains(core) {
+            if task_capacity.tasks() < self.counts.tasks && task_capacity.socket_has_room(core) && !taken.contains(core)
+            {
                 taken.insert(core);
-                seats.add(core);
+                task_capacity.add(core);
             }
         }
         let cpus = self.offer.demand.cpus_for(self.counts);
         for &core in order {
-            if (seats.cpus() < cpus || seats.cores() < self.room.gpu_share) && !taken.contains(core) {
+            if (task_capacity.cpus() < cpus || task_capacity.cores() < self.devices.gpu_share) && !taken.contains(core)
+            {
                 taken.insert(core);
-                seats.add(core);
+                task_capacity.add(core);
             }
         }
         taken
@@ -80,7 +79,7 @@ impl Picker<'_> {
         let (layout, policy) = (&self.offer.demand.resources.layout, self.offer.demand.policy);
         match (layout.socket_order, &layout.distribution) {
             _ if policy.unit == AllocationUnit::Cpu
-                || policy.unit == AllocationUnit::Socket && self.room.gpu_share > 0 =>
+                || policy.unit == AllocationUnit::Socket && self.devices.gpu_share > 0 =>
             {
                 CoreOrder::Block
             }
@@ -92,13 +91,13 @@ impl Picker<'_> {
 
     /// What is left of `cores` without those past a socket's limit on tasks, and those after the last whole task.
     fn in_whole_tasks(&self, cores: &[u32]) -> Vec<u32> {
-        let (mut seats, mut useful, mut whole) = (self.offer.seats(&BitSet::default()), Vec::new(), 0);
+        let (mut task_capacity, mut useful, mut whole) = (self.offer.task_capacity(&BitSet::default()), Vec::new(), 0);
         for &core in cores {
-            if seats.socket_has_room(core) {
-                let before = seats.tasks();
-                seats.add(core);
+            if task_capacity.socket_has_room(core) {
+                let before = task_capacity.tasks();
+                task_capacity.add(core);
                 useful.push(core);
-                whole = if seats.tasks() > before { useful.len() } else { whole };
+                whole = if task_capacity.tasks() > before { useful.len() } else { whole };
             }
         }
         useful.truncate(whole);
@@ -121,17 +120,6 @@ impl Picker<'_> {
         let rest: Sockets = sockets.iter().zip(&filled).map(|(cores, filled)| cores[filled.len()..].to_vec()).collect();
         [filled.concat(), in_turn(&rest)].concat()
     }
-}
-
-/// `cores` must be in order.
-pub(crate) fn by_socket(node: &NodeSpec, cores: impl IntoIterator<Item = u32>) -> Sockets {
-    let together = |&one: &u32, &other: &u32| node.topology.socket_of(one) == node.topology.socket_of(other);
-    Vec::from_iter(cores).chunk_by(together).map(<[u32]>::to_vec).collect()
-}
-
-pub(crate) fn in_turn(sockets: &[Vec<u32>]) -> Vec<u32> {
-    let deepest = sockets.iter().map(Vec::len).max().unwrap_or(0);
-    (0..deepest).flat_map(|depth| sockets.iter().filter_map(move |cores| cores.get(depth).copied())).collect()
 }
 
 fn core_count(sockets: &[Vec<u32>]) -> usize {

@@ -54,8 +54,8 @@ impl<'a> Demand<'a> {
     /// Whether each GPU brings its share of the node's cores. Memory per CPU counts as naming CPUs: it would be
     /// multiplied by a number that the user never gave.
     pub fn gets_gpu_share(&self) -> bool {
-        let Resources { gpus, cpus_per_task, cpus_per_gpu, memory, .. } = self.resources;
-        let names_cpus = cpus_per_task.or(*cpus_per_gpu).is_some() || matches!(memory, Some(Memory::PerCpu(_)));
+        let Resources { gpus, memory, .. } = self.resources;
+        let names_cpus = self.resources.names_cpu_count() || matches!(memory, Some(Memory::PerCpu(_)));
         self.policy.gpu_share && gpus.as_ref().is_some_and(|gpus| !gpus.bare) && !names_cpus
     }
 

@@ -6,7 +6,7 @@ use berth_ledger::{AllocationUnit, Distribution, NodeSpec};
 
 use super::demand::{Demand, Load};
 
-/// One node's place at the table.
+/// How much one node may be given.
 #[derive(Clone, Copy)]
 pub(crate) struct NodeQuota {
     pub most: u32,
@@ -22,14 +22,15 @@ pub(crate) fn spread(demand: &Demand, nodes: &[(&NodeSpec, Load)]) -> Vec<Load> 
         Some(_) => spread_evenly(total.gpus, &most_gpus),
         None => pack(total.gpus, &most_gpus),
     };
-    let hand =
+    let quota =
         |&(node, most): &(&NodeSpec, Load)| NodeQuota { most: most.tasks, per_round: tasks_per_round(demand, node) };
-    let hands: Vec<NodeQuota> = nodes.iter().map(hand).collect();
-    let tasks = round_robin(total.tasks, &follow_gpus(total, &hands, &gpus).unwrap_or(hands));
+    let quotas: Vec<NodeQuota> = nodes.iter().map(quota).collect();
+    let tasks = round_robin(total.tasks, &follow_gpus(total, &quotas, &gpus).unwrap_or(quotas));
     tasks.into_iter().zip(gpus).map(|(tasks, gpus)| Load { tasks, gpus }).collect()
 }
 
-/// A plane, or else a core's worth, so that no thread is held idle. Where cores come regardless, tasks go one by one.
+/// How many tasks a node gets in each round: a plane, or else a core's worth, so that no thread is held idle. Where the
+/// job gets whole cores in any case, tasks go one by one.
 pub(crate) fn tasks_per_round(demand: &Demand, node: &NodeSpec) -> u32 {
     let Demand { resources, policy, .. } = demand;
     let layout = &resources.layout;
@@ -46,23 +47,23 @@ pub(crate) fn tasks_per_round(demand: &Demand, node: &NodeSpec) -> u32 {
     }
 }
 
-/// Gives each node one, and then goes round them, making each up to its next whole grain.
-pub(crate) fn round_robin(total: u32, hands: &[NodeQuota]) -> Vec<u32> {
-    let mut dealt = vec![total.min(1); hands.len()];
-    let mut left = total.saturating_sub(hands.len() as u32);
-    let mut open: Vec<usize> = (0..hands.len()).collect();
+/// Gives each node one, and then goes round them, making each up to its next multiple of `per_round`.
+pub(crate) fn round_robin(total: u32, quotas: &[NodeQuota]) -> Vec<u32> {
+    let mut given = vec![total.min(1); quotas.len()];
+    let mut left = total.saturating_sub(quotas.len() as u32);
+    let mut open: Vec<usize> = (0..quotas.len()).collect();
     let mut round = 0;
     while left > 0 && !open.is_empty() {
         round += 1;
         open.retain(|&at| {
-            let NodeQuota { most, per_round: grain } = hands[at];
-            let more = grain.saturating_mul(round).min(most).saturating_sub(dealt[at]).min(left);
-            dealt[at] += more;
+            let NodeQuota { most, per_round } = quotas[at];
+            let more = per_round.saturating_mul(round).min(most).saturating_sub(given[at]).min(left);
+            given[at] += more;
             left -= more;
-            dealt[at] < most
+            given[at] < most
         });
     }
-    dealt
+    given
 }
 
 pub(crate) fn spread_evenly(total: u32, most: &[u32]) -> Vec<u32> {
@@ -84,11 +85,11 @@ fn pack(total: u32, most: &[u32]) -> Vec<u32> {
 }
 
 /// Holds each node to its GPUs' part of the tasks, if that leaves room for all of them.
-fn follow_gpus(total: Load, hands: &[NodeQuota], gpus: &[u32]) -> Option<Vec<NodeQuota>> {
-    let narrowed = |(hand, &gpus): (&NodeQuota, &u32)| {
+fn follow_gpus(total: Load, quotas: &[NodeQuota], gpus: &[u32]) -> Option<Vec<NodeQuota>> {
+    let narrowed = |(quota, &gpus): (&NodeQuota, &u32)| {
         let part = (u64::from(total.tasks) * u64::from(gpus)).div_ceil(total.gpus.max(1).into());
-        NodeQuota { most: hand.most.min(part as u32), ..*hand }
+        NodeQuota { most: quota.most.min(part as u32), ..*quota }
     };
-    let hands: Vec<NodeQuota> = hands.iter().zip(gpus).map(narrowed).collect();
-    (hands.iter().map(|hand| u64::from(hand.most)).sum::<u64>() >= total.tasks.into()).then_some(hands)
+    let quotas: Vec<NodeQuota> = quotas.iter().zip(gpus).map(narrowed).collect();
+    (quotas.iter().map(|quota| u64::from(quota.most)).sum::<u64>() >= total.tasks.into()).then_some(quotas)
 }

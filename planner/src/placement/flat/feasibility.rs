@@ -2,97 +2,60 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use berth_ledger::{
-    ClassId, Devices, Fleet, GpuType, Label, Need, NodeClass, NodeName, NodeRange, NodeSpec, Resources,
-};
+use berth_ledger::{ClassId, Devices, Fleet, Need, NodeClass, NodeName, NodeRange, NodeSpec, Resources};
 
 use super::demand::{Demand, Load};
-use super::never_fits::{NeverFitsError, Shortage, counted, obstacle, shortfall, summary};
+use super::fields::summary;
+use super::never_fits::{Shortage, obstacle, shortfall};
 use super::offer::{Capacity, Offer};
 use super::select::{self, Goal};
-use crate::placement::PlanContext;
+use crate::placement::context::PlanContext;
+use crate::placement::error::NeverFitsError;
+use crate::placement::known_names::{check_names, gpu_kinds};
+use crate::wording::counted;
 
 /// One way to look for a request's nodes.
 pub(crate) struct SearchPlan<'a> {
-    pub demand: Demand<'a>,
-    pub goal: Goal,
+    pub(super) demand: Demand<'a>,
+    pub(super) goal: Goal,
     /// How many named nodes must be used: all of them, or none.
-    pub required: usize,
+    pub(super) required: usize,
     /// A node that takes less leaves more than the other nodes could hold.
-    pub floor: Load,
-    pub classes: Vec<(ClassId, Need)>,
+    pub(super) floor: Load,
+    pub(super) classes: Vec<(ClassId, Need)>,
 }
 
 pub(crate) fn search_plans<'a>(
-    site: PlanContext<'a>,
+    context: PlanContext<'a>,
     resources: &'a Resources,
 ) -> Result<Vec<SearchPlan<'a>>, NeverFitsError> {
-    check_names(site.fleet, resources)?;
-    let bounds = resources.node_bounds().map_err(NeverFitsError::Contradiction)?;
-    let as_asked = Demand::new(resources, site.policy);
-    let mut surveys = Vec::new();
+    check_names(context.fleet, resources)?;
+    let bounds = resources.node_range()?;
+    let as_asked = Demand::new(resources, context.policy);
+    let mut idle_capacities = Vec::new();
     if as_asked.gets_gpu_share()
         && resources.gpus.as_ref().is_some_and(|gpus| gpus.kind.is_none() && gpus.mix.is_empty())
     {
-        let kinds = gpu_kinds(site.fleet).into_iter().map(|kind| as_asked.with_gpu_kind(kind));
-        surveys.extend(kinds.filter_map(|demand| IdleCapacity::new(site.fleet, demand, bounds).ok()));
+        let kinds = gpu_kinds(context.fleet).into_iter().map(|kind| as_asked.with_gpu_kind(kind));
+        idle_capacities.extend(kinds.filter_map(|demand| IdleCapacity::new(context.fleet, demand, bounds).ok()));
     }
     // Types are mixed only where no one type could ever do.
-    if surveys.is_empty() {
-        surveys.push(IdleCapacity::new(site.fleet, as_asked.clone(), bounds)?);
+    if idle_capacities.is_empty() {
+        idle_capacities.push(IdleCapacity::new(context.fleet, as_asked.clone(), bounds)?);
     }
-    surveys.sort_by_key(|survey| survey.fewest_nodes);
+    idle_capacities.sort_by_key(|idle| idle.fewest_nodes);
 
     if let Some(NodeRange { min, max }) = resources.nodes {
         let widest = min < max && as_asked.total().gpus == 0;
-        return Ok(surveys.iter().map(|survey| survey.search_plan(bounds, widest)).collect());
+        return Ok(idle_capacities.iter().map(|idle| idle.search_plan(bounds, widest)).collect());
     }
-    let compact = NodeRange { min: bounds.min, max: surveys[0].fewest_nodes };
-    let fitting = surveys.iter().filter(|survey| survey.fewest_nodes == compact.max);
-    let mut layouts: Vec<_> = fitting.map(|survey| survey.search_plan(compact, false)).collect();
+    let compact = NodeRange { min: bounds.min, max: idle_capacities[0].fewest_nodes };
+    let fitting = idle_capacities.iter().filter(|idle| idle.fewest_nodes == compact.max);
+    let mut plans: Vec<_> = fitting.map(|idle| idle.search_plan(compact, false)).collect();
     if !as_asked.gets_gpu_share() && compact.max < bounds.max && as_asked.total() != Load::default() {
-        layouts.push(surveys[0].search_plan(bounds, false));
+        plans.push(idle_capacities[0].search_plan(bounds, false));
     }
-    Ok(layouts)
-}
-
-fn gpu_kinds(fleet: &Fleet) -> BTreeSet<GpuType> {
-    fleet.classes().flat_map(|class| &class.sample.gpus).map(|gpu| gpu.kind.clone()).collect()
-}
-
-pub(crate) fn check_names(fleet: &Fleet, resources: &Resources) -> Result<(), NeverFitsError> {
-    let samples = || fleet.classes().map(|class| &class.sample);
-    if fleet.nodes().len() == 0 {
-        return Err(NeverFitsError::NoNodes);
-    }
-    let unknown = |asked: &[Label], labels: fn(&NodeSpec) -> &BTreeSet<Label>| {
-        let asked = asked.iter().find(|asked| !samples().any(|node| labels(node).contains(*asked)))?;
-        Some((asked.clone(), samples().flat_map(labels).cloned().collect()))
-    };
-    if let Some((asked, known)) = unknown(&resources.partitions, |node| &node.partitions) {
-        return Err(NeverFitsError::UnknownPartition { asked, known });
-    }
-    if let Some((asked, known)) = unknown(&resources.features, |node| &node.features) {
-        return Err(NeverFitsError::UnknownFeature { asked, known });
-    }
-    // One choice of features may name what only another site has.
-    let mut unmet = resources.feature_choices.iter().map(|all| unknown(all, |node| &node.features));
-    if let Some(Some((asked, known))) = unmet.next()
-        && unmet.all(|unknown| unknown.is_some())
-    {
-        return Err(NeverFitsError::UnknownFeature { asked, known });
-    }
-    for asked in resources.gpus.iter().flat_map(|gpus| gpus.kind.iter().chain(gpus.mix.keys())) {
-        let known = gpu_kinds(fleet);
-        if !known.contains(asked) {
-            return Err(NeverFitsError::UnknownGpuType { asked: asked.clone(), known });
-        }
-    }
-    let mut mentioned = resources.named_nodes.iter().chain(&resources.excluded_nodes);
-    match mentioned.find(|name| fleet.node(name.as_str()).is_none()) {
-        Some(name) => Err(NeverFitsError::UnknownNode(name.clone())),
-        None => Ok(()),
-    }
+    Ok(plans)
 }
 
 /// What each class could take of a request when idle.
@@ -116,9 +79,9 @@ impl<'a> IdleCapacity<'a> {
         let mut required: Vec<Capacity> = Vec::new();
         for name in resources.named_nodes.iter().filter(|_| !choosing) {
             let node = &fleet.node(name.as_str()).ok_or_else(|| NeverFitsError::UnknownNode(name.clone()))?.spec;
-            let unsuitable = |lack| NeverFitsError::NamedNodeUnsuitable {
+            let unsuitable = |shortage| NeverFitsError::NamedNodeUnsuitable {
                 node: name.clone(),
-                cause: obstacle(lack, &[node], 1, &demand),
+                cause: obstacle(shortage, &[node], 1, &demand),
             };
             required.push(idle_capacity(node).map_err(unsuitable)?);
         }
@@ -133,8 +96,8 @@ impl<'a> IdleCapacity<'a> {
             let available = if choosing { count(&named) } else { class.size - count(&named) - count(&excluded) };
             match idle_capacity(&class.sample) {
                 Ok(capacity) => suitable.push((class, capacity, available.min(could_use) as usize)),
-                Err(lack) if available > 0 => {
-                    let (samples, count) = ruled_out.entry(lack).or_default();
+                Err(shortage) if available > 0 => {
+                    let (samples, count) = ruled_out.entry(shortage).or_default();
                     samples.push(&class.sample);
                     *count += available;
                 }
@@ -145,7 +108,7 @@ impl<'a> IdleCapacity<'a> {
         let capacities: Vec<&Capacity> = required.iter().chain(others).collect();
         let Some(chosen) = select::choose(Goal { total, nodes: bounds, widest: false }, &capacities, required.len())
         else {
-            let causes = ruled_out.iter().map(|(&lack, (nodes, count))| obstacle(lack, nodes, *count, &demand));
+            let causes = ruled_out.iter().map(|(&shortage, (nodes, count))| obstacle(shortage, nodes, *count, &demand));
             let excluded = (!excluded.is_empty())
                 .then(|| format!("{} excluded", counted(resources.excluded_nodes.len() as u64, "node")));
             let most = capacities.iter().map(|capacity| capacity.most).collect();

@@ -1,12 +1,19 @@
 //! What one node, with given devices free, can take of a request.
 
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
 use berth_ledger::{AllocationUnit, BitSet, Devices, NodeSpec, TaskCapacity};
 
 use super::demand::{Counts, Demand, Load};
-use super::device_set::CoreAffinity;
+use super::device_set::{CoreAffinity, DeviceSet};
+use crate::placement::topology::{by_socket, choices, in_turn};
+
+/// Bounds the sets of GPUs tried for one count. No node of 10 GPUs or fewer has more.
+const MAX_SETS: usize = 256;
 
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Capacity {
+pub(super) struct Capacity {
     /// The most of each count.
     pub most: Load,
     /// Where the choice of GPUs limits the cores: each count of GPUs that works, with the most tasks that go with it.
@@ -14,7 +21,7 @@ pub(crate) struct Capacity {
     pub options: Vec<Load>,
 }
 
-pub(crate) struct Offer<'a> {
+pub(super) struct Offer<'a> {
     pub demand: &'a Demand<'a>,
     pub node: &'a NodeSpec,
     /// The cores that tasks may use, and the GPUs of the right type.
@@ -49,36 +56,38 @@ impl<'a> Offer<'a> {
     }
 
     fn measure(&self) -> Option<Capacity> {
-        // Untied, the cores are the same whatever the GPUs.
-        let untied = match self.affinity {
-            None => Some(self.seats(&self.affordable(&BitSet::default(), &self.free.cores)?)),
+        // Without an affinity, the same cores go with any GPUs.
+        let with_any_gpus = match self.affinity {
+            None => Some(self.task_capacity(&self.affordable(&BitSet::default(), &self.free.cores)?)),
             Some(_) => None,
         };
-        let tasks_with = |gpus: u32| match &untied {
+        let tasks_with = |gpus: u32| match &with_any_gpus {
             _ if gpus > self.free.gpus.len() => 0,
-            Some(seats) => self.tasks_in(seats, gpus, self.gpu_share(gpus)),
-            None => self.largest_device_set(gpus).map_or(0, |room| room.tasks),
+            Some(task_capacity) => self.tasks_in(task_capacity, gpus, self.gpu_share(gpus)),
+            None => self.largest_device_set(gpus).map_or(0, |devices| devices.tasks),
         };
         let (total, least) = (self.demand.total(), self.demand.least());
         // The load with as many tasks as go with it, if it fits at all.
-        let widened = |load: Load| {
+        let with_most_tasks = |load: Load| {
             let counts = self.demand.counts(self.node, load);
             let tasks = self.gpu_counts(counts).map(tasks_with).max().filter(|&tasks| tasks >= counts.tasks)?;
             Some(Load { tasks: tasks.min(total.tasks), gpus: load.gpus })
         };
         if total.gpus > 0 {
             let counts = 1..=total.gpus.min(self.free.gpus.len());
-            let mut options: Vec<_> = counts.filter_map(|gpus| widened(Load { gpus, ..least })).collect();
+            let mut options: Vec<_> = counts.filter_map(|gpus| with_most_tasks(Load { gpus, ..least })).collect();
             let most = Load { tasks: options.iter().map(|load| load.tasks).max()?, gpus: options.last()?.gpus };
-            options.retain(|_| self.affinity.is_some());
+            if self.affinity.is_none() {
+                options.clear();
+            }
             return Some(Capacity { most, options });
         }
         let most = match self.demand.gpus(|gpus| gpus.per_task) {
             Some(_) if total.tasks > 0 => (1..=total.tasks)
                 .map(|tasks| Load { tasks, gpus: 0 })
-                .take_while(|&load| widened(load).is_some())
+                .take_while(|&load| with_most_tasks(load).is_some())
                 .last(),
-            _ => widened(least),
+            _ => with_most_tasks(least),
         };
         Some(Capacity { most: most?, options: Vec::new() })
     }
@@ -91,7 +100,7 @@ impl<'a> Offer<'a> {
         }
     }
 
-    pub fn seats(&self, cores: &BitSet) -> TaskCapacity<'a> {
+    pub fn task_capacity(&self, cores: &BitSet) -> TaskCapacity<'a> {
         TaskCapacity::new(self.demand.resources, &self.node.topology, cores)
     }
 
@@ -105,27 +114,104 @@ impl<'a> Offer<'a> {
 
     /// Whether the memory that goes with these cores is free.
     pub fn affords(&self, cores: &BitSet) -> bool {
-        let cpus = if self.demand.counts_exact_cpus() { 0 } else { self.seats(cores).cpus() };
+        let cpus = if self.demand.counts_exact_cpus() { 0 } else { self.task_capacity(cores).cpus() };
         self.demand.memory_for(self.node, cores.len(), cpus, 0) <= self.free.memory_mib
     }
 
-    /// The most tasks that fit in `seats` along with `gpus` GPUs, or 0 if those lack their CPUs, cores or memory.
-    pub fn tasks_in(&self, seats: &TaskCapacity, gpus: u32, gpu_share: u32) -> u32 {
+    /// The most tasks that fit in `task_capacity` along with `gpus` GPUs, or 0 if those lack their CPUs, cores or memory.
+    pub fn tasks_in(&self, task_capacity: &TaskCapacity, gpus: u32, gpu_share: u32) -> u32 {
         let resources = self.demand.resources;
         let serves = |tasks: u32| {
             let cpus = resources.cpus_for(tasks, gpus);
-            cpus <= seats.cpus() && self.demand.memory_for(self.node, 0, cpus, gpus) <= self.free.memory_mib
+            cpus <= task_capacity.cpus() && self.demand.memory_for(self.node, 0, cpus, gpus) <= self.free.memory_mib
         };
-        if seats.cores() < gpu_share || !serves(1) {
+        if task_capacity.cores() < gpu_share || !serves(1) {
             return 0;
         }
-        let most = seats.tasks().min(resources.tasks_per_node.unwrap_or(u32::MAX));
+        let most = task_capacity.tasks().min(resources.tasks_per_node.unwrap_or(u32::MAX));
         (1..=most).rev().find(|&tasks| serves(tasks)).unwrap_or(0)
     }
 }
 
+/// Choosing among the free GPUs.
+impl Offer<'_> {
+    /// `None` if the request cannot use these GPUs.
+    pub fn device_set(&self, gpus: &BitSet) -> Option<DeviceSet> {
+        if !self.is_divided_as_asked(gpus) {
+            return None;
+        }
+        let (mut required_cores, mut reachable_cores) = (BitSet::default(), self.free.cores.clone());
+        let mut gpu_share = self.gpu_share(gpus.len());
+        if let Some(affinity) = &self.affinity {
+            reachable_cores = BitSet::default();
+            for own_cores in gpus.iter().map(|slot| affinity.cores_by_gpu[slot as usize].intersection(&self.free.cores))
+            {
+                if required_cores.is_disjoint(&own_cores) {
+                    required_cores.insert(own_cores.iter().next()?);
+                }
+                reachable_cores.union_with(&own_cores);
+            }
+            gpu_share = gpu_share.min(affinity.own_cores(gpus));
+        }
+        let affordable = self.affordable(&required_cores, &reachable_cores)?;
+        let tasks = self.tasks_in(&self.task_capacity(&affordable), gpus.len(), gpu_share);
+        Some(DeviceSet {
+            gpus: gpus.clone(),
+            reachable_cores,
+            affordable_cores: affordable,
+            required_cores,
+            gpu_share,
+            tasks,
+        })
+    }
+
+    /// Whether the GPUs are divided over types and over sockets as the request asks.
+    fn is_divided_as_asked(&self, gpus: &BitSet) -> bool {
+        let Some(asked) = &self.demand.resources.gpus else { return true };
+        let count = |alike: &dyn Fn(u32) -> bool| gpus.iter().filter(|&slot| alike(slot)).count() as u32;
+        let beside = |one: u32| count(&|other| self.node.gpu_socket(other) == self.node.gpu_socket(one));
+        asked.mix.iter().all(|(kind, &each)| count(&|slot| self.node.gpus[slot as usize].kind == *kind) == each)
+            && asked.per_socket.is_none_or(|each| gpus.iter().all(|slot| beside(slot) == each))
+    }
+
+    /// The set of `count` GPUs that goes with the most tasks.
+    pub fn largest_device_set(&self, count: u32) -> Option<DeviceSet> {
+        let mut groups: BTreeMap<_, Vec<u32>> = BTreeMap::new();
+        for slot in self.free.gpus.iter() {
+            let own_cores = self.affinity.as_ref().map(|affinity| &affinity.cores_by_gpu[slot as usize]);
+            let cores = own_cores.map_or(0, |own_cores| own_cores.intersection(&self.free.cores).len());
+            let kind = &self.node.gpus[slot as usize].kind;
+            let max_useful = self.demand.gpus(|gpus| gpus.per_socket.or(gpus.mix.get(kind).copied())).unwrap_or(count);
+            let group = groups.entry((Reverse(cores), own_cores, kind)).or_default();
+            if group.len() < max_useful as usize {
+                group.push(slot);
+            }
+        }
+        let groups = Vec::from_iter(groups.into_values());
+        choices(&groups, count)
+            .take(MAX_SETS)
+            .filter_map(|gpus| self.device_set(&gpus))
+            .min_by_key(|devices| Reverse(devices.tasks))
+    }
+
+    /// The free memory may be enough for only some of the cores. Those are taken from every socket in turn, in case the
+    /// request limits its tasks on each.
+    pub fn affordable(&self, required_cores: &BitSet, reachable_cores: &BitSet) -> Option<BitSet> {
+        if self.affords(reachable_cores) {
+            return Some(reachable_cores.clone());
+        }
+        let others = in_turn(&by_socket(self.node, reachable_cores.iter()))
+            .into_iter()
+            .filter(|&core| !required_cores.contains(core));
+        let order: Vec<u32> = required_cores.iter().chain(others).collect();
+        let first = |count: usize| BitSet::from_iter(order[..count].iter().copied());
+        let count = Vec::from_iter(1..=order.len()).partition_point(|&count| self.affords(&first(count)));
+        (count >= required_cores.len() as usize).then(|| first(count))
+    }
+}
+
 /// Whether these GPUs of the right types are enough for the least part of the request.
-pub(crate) fn has_gpus(demand: &Demand, node: &NodeSpec, gpus: &BitSet) -> bool {
+pub(super) fn has_gpus(demand: &Demand, node: &NodeSpec, gpus: &BitSet) -> bool {
     let mut mix = demand.resources.gpus.iter().flat_map(|asked| &asked.mix);
     gpus.len() >= demand.counts(node, demand.least()).gpus
         && mix.all(|(kind, &count)| {
@@ -143,6 +229,6 @@ fn whole_units(demand: &Demand, node: &NodeSpec, free: BitSet) -> Option<BitSet>
     if demand.policy.unit != AllocationUnit::Socket {
         return Some(free);
     }
-    let spoilt: BitSet = in_use.iter().map(|core| node.topology.socket_of(core)).collect();
-    Some(free.iter().filter(|&core| !spoilt.contains(node.topology.socket_of(core))).collect())
+    let partly_used_sockets: BitSet = in_use.iter().map(|core| node.topology.socket_of(core)).collect();
+    Some(free.iter().filter(|&core| !partly_used_sockets.contains(node.topology.socket_of(core))).collect())
 }

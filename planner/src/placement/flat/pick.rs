@@ -1,33 +1,30 @@
 //! Names the devices of one node's share: its GPUs, its cores, and the CPUs of each task.
 
-use berth_ledger::{AllocationUnit, BitSet, HeldGpu, Share};
+use berth_ledger::{AllocationUnit, BitSet, Share};
 
 use super::demand::{Counts, Load};
 use super::device_set::DeviceSet;
 use super::offer::Offer;
 use super::{bind, cores};
-use crate::placement::topology::best_connected;
+use crate::placement::topology::{best_connected, held_gpu};
 
 /// `load` must be within the offer's capacity.
-pub(crate) fn share(offer: &Offer, load: Load) -> Share {
+pub(super) fn share(offer: &Offer, load: Load) -> Share {
     let Offer { demand, node, .. } = *offer;
     let least = demand.counts(node, load);
-    let room = offer.gpu_counts(least).find_map(|gpus| best_device_set(offer, Counts { gpus, ..least }));
-    let room = room.expect("a load within the capacity has room");
-    let counts = Counts { gpus: room.gpus.len(), ..least };
+    let devices = offer.gpu_counts(least).find_map(|gpus| best_device_set(offer, Counts { gpus, ..least }));
+    let devices = devices.expect("a load within the capacity has room");
+    let counts = Counts { gpus: devices.gpus.len(), ..least };
 
     let usable = match demand.policy.unit {
         _ if demand.takes_whole_nodes() => offer.free.cores.clone(),
-        AllocationUnit::Socket => whole_sockets(offer, &cores::choose(offer, &room, counts)),
-        _ => cores::choose(offer, &room, counts),
+        AllocationUnit::Socket => whole_sockets(offer, &cores::choose(offer, &devices, counts)),
+        _ => cores::choose(offer, &devices, counts),
     };
-    let cpus = if demand.counts_exact_cpus() { demand.cpus_for(counts) } else { offer.seats(&usable).cpus() };
+    let cpus = if demand.counts_exact_cpus() { demand.cpus_for(counts) } else { offer.task_capacity(&usable).cpus() };
     let cores = if demand.takes_whole_nodes() { node.bookable_cores() } else { usable.clone() };
-    let gpus = if demand.resources.exclusive { &offer.free_gpus_of_any_type } else { &room.gpus };
-    let held = |slot: u32| {
-        let gpu = &node.gpus[slot as usize];
-        HeldGpu { uuid: gpu.uuid.clone(), kind: gpu.kind.clone(), index: gpu.index }
-    };
+    let gpus = if demand.resources.exclusive { &offer.free_gpus_of_any_type } else { &devices.gpus };
+
     Share {
         node: node.name.clone(),
         tasks: counts.tasks,
@@ -36,19 +33,19 @@ pub(crate) fn share(offer: &Offer, load: Load) -> Share {
         memory_mib: demand.memory_for(node, cores.len(), cpus, counts.gpus).min(offer.free.memory_mib),
         binding: bind::tasks(demand.resources, node, &usable, &gpus.intersection(&offer.free.gpus), counts.tasks),
         cores,
-        gpus: gpus.iter().map(held).collect(),
+        gpus: gpus.iter().map(|slot| held_gpu(&node.gpus[slot as usize])).collect(),
         task_groups: Vec::new(),
     }
 }
 
 fn best_device_set(offer: &Offer, counts: Counts) -> Option<DeviceSet> {
-    let suffices = |room: &DeviceSet| room.tasks >= counts.tasks;
-    let room = |gpus: &BitSet| offer.device_set(gpus).filter(suffices);
+    let suffices = |devices: &DeviceSet| devices.tasks >= counts.tasks;
+    let devices = |gpus: &BitSet| offer.device_set(gpus).filter(suffices);
     let threads = offer.demand.resources.layout.threads_of(&offer.node.topology.cores[0]);
     let cores = offer.gpu_share(counts.gpus).max(offer.demand.cpus_for(counts).div_ceil(threads));
-    let best = best_connected(offer.node, &offer.free, counts.gpus, cores, |gpus| room(gpus).is_some());
+    let best = best_connected(offer.node, &offer.free, counts.gpus, cores, |gpus| devices(gpus).is_some());
     // On a very large node, that search may not reach a set that will do.
-    best.as_ref().and_then(room).or_else(|| offer.largest_device_set(counts.gpus).filter(suffices))
+    best.as_ref().and_then(devices).or_else(|| offer.largest_device_set(counts.gpus).filter(suffices))
 }
 
 fn whole_sockets(offer: &Offer, cores: &BitSet) -> BitSet {

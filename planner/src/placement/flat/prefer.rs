@@ -18,9 +18,9 @@ const MAX_TRIES: usize = 64;
 type Penalty = (usize, usize);
 
 /// How many more nodes are worth a look in the hope of a better choice. It does not grow with the fleet.
-pub(crate) fn lookahead(layout: &SearchPlan, offers: &[&Offer], choice: &Choice) -> usize {
-    match penalty(layout, offers, choice) {
-        _ if choice.len() == layout.required => 0,
+pub(super) fn lookahead(plan: &SearchPlan, offers: &[&Offer], choice: &Choice) -> usize {
+    match penalty(plan, offers, choice) {
+        _ if choice.len() == plan.required => 0,
         (0, 1) => 0,
         (_, 1) => 16 + choice.len(),
         _ => 256 + 2 * choice.len(),
@@ -28,25 +28,25 @@ pub(crate) fn lookahead(layout: &SearchPlan, offers: &[&Offer], choice: &Choice)
 }
 
 /// A better choice than `first`, with no more nodes, or else `first`.
-pub(crate) fn improve(layout: &SearchPlan, offers: &[&Offer], first: Choice) -> Choice {
+pub(super) fn improve(plan: &SearchPlan, offers: &[&Offer], first: Choice) -> Choice {
     let count = first.len() as u32;
-    let nodes = NodeRange { min: if layout.goal.widest { count } else { layout.goal.nodes.min }, max: count };
-    let search = RackSearch { goal: Goal { nodes, ..layout.goal }, offers, required: layout.required };
-    let all = Vec::from_iter(layout.required..offers.len());
-    let linked = Vec::from_iter(all.iter().copied().filter(|&at| is_well_linked(layout, offers[at])));
+    let nodes = NodeRange { min: if plan.goal.widest { count } else { plan.goal.nodes.min }, max: count };
+    let search = RackSearch { goal: Goal { nodes, ..plan.goal }, offers, required: plan.required };
+    let all = Vec::from_iter(plan.required..offers.len());
+    let linked = Vec::from_iter(all.iter().copied().filter(|&at| is_well_linked(plan, offers[at])));
     let better = search.in_few_racks(&linked).or_else(|| search.in_few_racks(&all));
-    better.filter(|better| penalty(layout, offers, better) < penalty(layout, offers, &first)).unwrap_or(first)
+    better.filter(|better| penalty(plan, offers, better) < penalty(plan, offers, &first)).unwrap_or(first)
 }
 
-fn penalty(layout: &SearchPlan, offers: &[&Offer], choice: &Choice) -> Penalty {
+fn penalty(plan: &SearchPlan, offers: &[&Offer], choice: &Choice) -> Penalty {
     let chosen = || choice.iter().map(|&(at, _)| offers[at]);
     let racks: BTreeSet<_> = chosen().map(|offer| &offer.node.rack).collect();
-    (chosen().filter(|offer| !is_well_linked(layout, offer)).count(), racks.len())
+    (chosen().filter(|offer| !is_well_linked(plan, offer)).count(), racks.len())
 }
 
 /// Whether as many pairs of its GPUs would be linked directly as on the idle node.
-fn is_well_linked(layout: &SearchPlan, offer: &Offer) -> bool {
-    let (node, count) = (offer.node, layout.demand.counts(offer.node, layout.floor).gpus);
+fn is_well_linked(plan: &SearchPlan, offer: &Offer) -> bool {
+    let (node, count) = (offer.node, plan.demand.counts(offer.node, plan.floor).gpus);
     if count < 2
         || offer.free.gpus.len() == node.gpus.len() as u32
         || !node.links.iter().any(|(.., link)| link.is_direct())

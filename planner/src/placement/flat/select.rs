@@ -10,7 +10,7 @@ use super::distribute::spread_evenly;
 use super::offer::Capacity;
 
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Goal {
+pub(super) struct Goal {
     pub total: Load,
     pub nodes: NodeRange,
     /// Take as many nodes as allowed, not as few as suffice.
@@ -18,13 +18,13 @@ pub(crate) struct Goal {
 }
 
 /// Positions of nodes, each with a load up to which it can take any.
-pub(crate) type Choice = Vec<(usize, Load)>;
+pub(super) type Choice = Vec<(usize, Load)>;
 
 /// Past this many steps the exact search gives up. Only jobs of dozens of unlike nodes get there.
 const EXACT_SEARCH_STEPS: usize = 200_000;
 
 /// The first `required` of `capacities` must all be chosen. Among equals, earlier ones win.
-pub(crate) fn choose(goal: Goal, capacities: &[&Capacity], required: usize) -> Option<Choice> {
+pub(super) fn choose(goal: Goal, capacities: &[&Capacity], required: usize) -> Option<Choice> {
     // Capacity beyond what one node could be given is no advantage.
     let useful = |capacity: u32, total: u32| capacity.min(total.saturating_sub(goal.nodes.min - 1));
     let largest_first = |rank: fn(u32, u32) -> (u32, u32)| {
@@ -34,11 +34,11 @@ pub(crate) fn choose(goal: Goal, capacities: &[&Capacity], required: usize) -> O
             Reverse(rank(useful(most.gpus, goal.total.gpus), useful(most.tasks, goal.total.tasks)))
         });
         order.truncate(shortest_cover(goal, order.iter().map(|&at| capacities[at].most), required)?);
-        settle(goal.total, capacities, order)
+        fix_gpu_counts(goal.total, capacities, order)
     };
     let by_gpus = largest_first(|gpus, tasks| (gpus, tasks));
-    let is_tied = capacities.iter().any(|capacity| !capacity.options.is_empty());
-    if !is_tied && (goal.total.tasks == 0 || goal.total.gpus == 0) {
+    let has_affinity = capacities.iter().any(|capacity| !capacity.options.is_empty());
+    if !has_affinity && (goal.total.tasks == 0 || goal.total.gpus == 0) {
         return by_gpus;
     }
     // With two totals to cover, or counts that a node cannot take, no order is sure to find a choice that exists.
@@ -59,7 +59,7 @@ fn shortest_cover(goal: Goal, capacities: impl ExactSizeIterator<Item = Load>, r
 }
 
 /// Where a node's tasks depend on its GPUs, fixes the GPUs now, and fails if too few tasks go with them.
-fn settle(total: Load, capacities: &[&Capacity], chosen: Vec<usize>) -> Option<Choice> {
+fn fix_gpu_counts(total: Load, capacities: &[&Capacity], chosen: Vec<usize>) -> Option<Choice> {
     if chosen.iter().all(|&at| capacities[at].options.is_empty()) {
         return Some(chosen.into_iter().map(|at| (at, capacities[at].most)).collect());
     }

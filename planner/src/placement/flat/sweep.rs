@@ -14,52 +14,52 @@ use super::feasibility::SearchPlan;
 use super::offer::Offer;
 use super::select::Choice;
 use super::{distribute, pick, prefer, select};
-use crate::placement::PlanContext;
+use crate::placement::context::{NodeFilter, PlanContext};
 
 pub(crate) fn earliest(
-    site: PlanContext,
-    layout: &SearchPlan,
+    context: PlanContext,
+    plan: &SearchPlan,
     starts: RangeInclusive<Time>,
     length: Span,
-    usable: &dyn Fn(&Node) -> bool,
+    usable: NodeFilter,
 ) -> Option<(Time, Vec<Share>)> {
-    let resources = layout.demand.resources;
-    let mut sweep = Sweep::new(site, layout, Window::starting(*starts.start(), length), usable);
+    let resources = plan.demand.resources;
+    let mut sweep = Sweep::new(context, plan, Window::starting(*starts.start(), length), usable);
     for name in &resources.named_nodes {
-        if !sweep.admit(name, Time::MIN..Time::MAX) && layout.required > 0 {
+        if !sweep.track(name, Time::MIN..Time::MAX) && plan.required > 0 {
             return None;
         }
     }
-    let only_named = resources.named_nodes.len() >= layout.goal.nodes.max as usize;
-    let classes = if only_named { &[][..] } else { &layout.classes };
+    let only_named = resources.named_nodes.len() >= plan.goal.nodes.max as usize;
+    let classes = if only_named { &[][..] } else { &plan.classes };
     let is_other = |node| !resources.named_nodes.contains(node) && !resources.excluded_nodes.contains(node);
-    let openings = site.calendar.openings(classes, *starts.start(), length);
+    let openings = context.calendar.openings(classes, *starts.start(), length);
     let mut openings = openings.filter(|opening| is_other(&opening.node)).peekable();
 
     loop {
         let start = sweep.window.start;
-        let mut wanted = if layout.goal.widest { layout.goal.nodes.max as usize } else { 0 };
+        let mut wanted = if plan.goal.widest { plan.goal.nodes.max as usize } else { 0 };
         loop {
             while (!sweep.may_suffice() || sweep.offers.len() < wanted)
                 && let Some(opening) = openings.next_if(|opening| opening.from <= start)
             {
-                sweep.admit(&opening.node, opening.from..opening.until);
+                sweep.track(&opening.node, opening.from..opening.until);
             }
             if let Some(mut choice) = sweep.try_select() {
-                let has_waited = start > *starts.start() && choice.len() > layout.required.max(1);
+                let has_waited = start > *starts.start() && choice.len() > plan.required.max(1);
                 let idle = if has_waited { sweep.count_freed_before(&choice, start) } else { 0 };
                 if idle > 0 {
                     for opening in std::iter::from_fn(|| openings.next_if(|it| it.from <= start)).take(idle) {
-                        sweep.admit(&opening.node, opening.from..opening.until);
+                        sweep.track(&opening.node, opening.from..opening.until);
                     }
                     choice = sweep.select_last_freed().filter(|late| late.len() == choice.len()).unwrap_or(choice);
                 }
-                let lookahead = prefer::lookahead(layout, &sweep.offers(), &choice);
+                let lookahead = prefer::lookahead(plan, &sweep.offers(), &choice);
                 for opening in openings.take_while(|opening| opening.from <= start).take(lookahead) {
-                    sweep.admit(&opening.node, opening.from..opening.until);
+                    sweep.track(&opening.node, opening.from..opening.until);
                 }
                 if lookahead > 0 {
-                    choice = prefer::improve(layout, &sweep.offers(), choice);
+                    choice = prefer::improve(plan, &sweep.offers(), choice);
                 }
                 return Some((start, sweep.shares(choice)));
             }
@@ -86,8 +86,8 @@ struct Tracked<'a> {
 
 struct Sweep<'a> {
     context: PlanContext<'a>,
-    layout: &'a SearchPlan<'a>,
-    usable: &'a dyn Fn(&Node) -> bool,
+    plan: &'a SearchPlan<'a>,
+    usable: NodeFilter<'a>,
     window: Window,
     /// In order of arrival, which is the order of preference. Required nodes come first.
     tracked: Vec<Tracked<'a>>,
@@ -101,40 +101,24 @@ struct Sweep<'a> {
 }
 
 impl<'a> Sweep<'a> {
-    fn new(
-        site: PlanContext<'a>,
-        layout: &'a SearchPlan<'a>,
-        window: Window,
-        usable: &'a dyn Fn(&Node) -> bool,
-    ) -> Self {
+    fn new(context: PlanContext<'a>, plan: &'a SearchPlan<'a>, window: Window, usable: NodeFilter<'a>) -> Self {
         let (tracked, offers, rechecks) = Default::default();
         let (offered_tasks, offered_gpus, worth_trying) = Default::default();
-        Self {
-            context: site,
-            layout,
-            usable,
-            window,
-            tracked,
-            offers,
-            offered_tasks,
-            offered_gpus,
-            worth_trying,
-            rechecks,
-        }
+        Self { context, plan, usable, window, tracked, offers, offered_tasks, offered_gpus, worth_trying, rechecks }
     }
 
     /// False if the node can take no work at any time.
-    fn admit(&mut self, name: &NodeName, opening: Range<Time>) -> bool {
+    fn track(&mut self, name: &NodeName, opening: Range<Time>) -> bool {
         let node = self.context.fleet.node(name.as_str()).filter(|node| {
-            node.condition.takes_work() && self.layout.demand.resources.admits(&node.spec) && (self.usable)(node)
+            node.condition.takes_work() && self.plan.demand.resources.admits(&node.spec) && (self.usable)(node)
         });
         let Some((node, timeline)) = node.zip(self.context.calendar.timeline(name)) else { return false };
         self.tracked.push(Tracked { node, timeline, from: opening.start, until: opening.end });
-        self.assess(self.tracked.len() - 1);
+        self.refresh_offer(self.tracked.len() - 1);
         true
     }
 
-    fn assess(&mut self, at: usize) {
+    fn refresh_offer(&mut self, at: usize) {
         if let Some(old) = self.offers.remove(&at) {
             self.offered_tasks -= u64::from(old.capacity.most.tasks);
             self.offered_gpus -= u64::from(old.capacity.most.gpus);
@@ -144,7 +128,7 @@ impl<'a> Sweep<'a> {
             return;
         }
         self.rechecks.extend(timeline.next_change(self.window, self.context.now).map(|time| Reverse((time, at))));
-        if let Some(offer) = self.offer(node, timeline).filter(|offer| offer.capacity.most.covers(self.layout.floor)) {
+        if let Some(offer) = self.offer(node, timeline).filter(|offer| offer.capacity.most.covers(self.plan.floor)) {
             self.offered_tasks += u64::from(offer.capacity.most.tasks);
             self.offered_gpus += u64::from(offer.capacity.most.gpus);
             self.offers.insert(at, offer);
@@ -163,13 +147,13 @@ impl<'a> Sweep<'a> {
         if is_planted(Fault::BadPlan) {
             free.gpus = in_service.clone();
         }
-        if self.layout.demand.resources.exclusive && !in_service.is_subset(&free.gpus) {
+        if self.plan.demand.resources.exclusive && !in_service.is_subset(&free.gpus) {
             return None;
         }
         free.gpus = free.gpus.iter().filter(|&slot| in_service.contains(slot)).collect();
         free.cores.subtract(&strays.cores);
         free.memory_mib = free.memory_mib.saturating_sub(strays.memory_mib);
-        Offer::new(&self.layout.demand, &node.spec, free)
+        Offer::new(&self.plan.demand, &node.spec, free)
     }
 
     fn next_recheck(&self) -> Option<Time> {
@@ -182,13 +166,13 @@ impl<'a> Sweep<'a> {
             && time <= start
         {
             self.rechecks.pop();
-            self.assess(at);
+            self.refresh_offer(at);
         }
     }
 
     /// A quick test that a selection must pass.
     fn may_suffice(&self) -> bool {
-        let goal = self.layout.goal;
+        let goal = self.plan.goal;
         self.offers.len() >= goal.nodes.min as usize
             && self.offered_tasks >= goal.total.tasks.into()
             && self.offered_gpus >= goal.total.gpus.into()
@@ -200,7 +184,7 @@ impl<'a> Sweep<'a> {
     }
 
     fn try_select(&mut self) -> Option<Choice> {
-        let SearchPlan { goal, required, .. } = self.layout;
+        let SearchPlan { goal, required, .. } = self.plan;
         if !std::mem::take(&mut self.worth_trying)
             || !self.may_suffice()
             || self.offers.range(..*required).count() < *required
@@ -217,7 +201,7 @@ impl<'a> Sweep<'a> {
 
     /// A job that must wait for some of its nodes takes those that come free last. The others stay open to long jobs.
     fn select_last_freed(&self) -> Option<Choice> {
-        let SearchPlan { goal, required, .. } = *self.layout;
+        let SearchPlan { goal, required, .. } = *self.plan;
         let mut order = Vec::from_iter(self.offers.iter().enumerate());
         order[required..].sort_by_key(|&(_, (&at, _))| Reverse(self.tracked[at].from));
         let capacities = Vec::from_iter(order.iter().map(|(_, (_, offer))| &offer.capacity));
@@ -228,7 +212,7 @@ impl<'a> Sweep<'a> {
         let offers = self.offers();
         choice.sort_by_key(|&(at, _)| &offers[at].node.name);
         let nodes = Vec::from_iter(choice.iter().map(|&(at, most)| (offers[at].node, most)));
-        let loads = distribute::spread(&self.layout.demand, &nodes);
+        let loads = distribute::spread(&self.plan.demand, &nodes);
         choice.iter().zip(loads).map(|(&(at, _), load)| pick::share(offers[at], load)).collect()
     }
 }

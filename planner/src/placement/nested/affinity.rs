@@ -36,9 +36,9 @@ impl SlotShape {
 }
 
 /// All of the node's cores, and all of its GPUs' slots.
-pub(super) fn order(node: &NodeSpec, free: &Devices, appetite: Option<SlotShape>) -> (Vec<u32>, Vec<u32>) {
+pub(super) fn order(node: &NodeSpec, free: &Devices, slot_shape: Option<SlotShape>) -> (Vec<u32>, Vec<u32>) {
     let (mut cores, mut gpus, mut left) = (Vec::new(), Vec::new(), free.clone());
-    if let Some(each) = appetite {
+    if let Some(each) = slot_shape {
         let slots = each.slots.min(free.gpus.len() / each.gpus).min(free.cores.len() / each.cores.max(1));
         let all = (slots > 0).then(|| best_connected(node, free, slots * each.gpus, slots * each.cores, |_| true));
         left.gpus = all.flatten().unwrap_or_default();

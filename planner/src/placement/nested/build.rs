@@ -7,8 +7,10 @@ use berth_ledger::{
     Window, kinds, memory_mib, natural_order,
 };
 
+use super::affinity;
+use super::query::Query;
 use super::tree::{OfferedNode, Tree, TreeVertex, UNTOUCHED, VertexRole};
-use super::{NestedSearch, affinity};
+use crate::placement::context::PlanContext;
 
 #[derive(Clone, Copy)]
 pub(super) enum FleetState<'a, 'b> {
@@ -17,31 +19,31 @@ pub(super) enum FleetState<'a, 'b> {
     During(Window, &'b dyn Fn(&'a Node) -> bool),
 }
 
-pub(super) fn tree<'a>(search: &NestedSearch<'a>, scene: FleetState<'a, '_>, nodes: &[&'a Node]) -> Tree<'a> {
-    let (graph, mut tree) = (&**search.context.fleet.graph(), Tree::new());
-    let window = if let FleetState::During(window, _) = scene { Some(window) } else { None };
+pub(super) fn tree<'a>(query: &Query<'a>, state: FleetState<'a, '_>, nodes: &[&'a Node]) -> Tree<'a> {
+    let (graph, mut tree) = (&**query.context.fleet.graph(), Tree::new());
+    let window = if let FleetState::During(window, _) = state { Some(window) } else { None };
     let root =
         graph.vertices().is_empty().then(|| TreeVertex::new(kinds::CLUSTER, VertexRole::Group(graph.root_path()), 0));
     let groups = root.map(|root| (graph.root_path().to_string(), tree.add(Tree::TOP, root))).into_iter().collect();
-    let mut builder = Builder { search, graph, window, tree, groups };
+    let mut builder = Builder { query, graph, window, tree, groups };
     for &node in nodes {
-        let is_usable = match scene {
+        let is_usable = match state {
             FleetState::Idle => true,
             FleetState::During(_, usable) => usable(node),
         };
         builder.add_node(node, is_usable);
     }
-    if search.outline.wants_pools {
+    if query.outline.wants_pools {
         builder.add_pools_of_groups();
     }
     let mut tree = builder.tree;
     sum_upwards(&mut tree);
-    search.ranking.order_walk(&mut tree);
+    query.ranking.order_walk(&mut tree);
     tree
 }
 
 struct Builder<'a, 'b> {
-    search: &'b NestedSearch<'a>,
+    query: &'b Query<'a>,
     graph: &'a Graph,
     /// `None` on the idle fleet.
     window: Option<Window>,
@@ -61,13 +63,13 @@ struct NodeDevices<'a> {
 
 impl<'a> Builder<'a, '_> {
     /// As the graph has it, with what the claims on it leave.
-    fn described(&self, at: usize, thing: VertexRole) -> TreeVertex<'a> {
+    fn described(&self, at: usize, role: VertexRole) -> TreeVertex<'a> {
         let GraphVertex { vertex, out_of_service, .. } = &self.graph.vertices()[at];
-        let is_claimable = matches!(thing, VertexRole::Group(_) | VertexRole::Pool);
+        let is_claimable = matches!(role, VertexRole::Group(_) | VertexRole::Pool);
         let spot = TreeVertex {
             graph_position: Some(at),
             serial: vertex.serial,
-            ..TreeVertex::new(vertex.kind.as_str(), thing, vertex.id)
+            ..TreeVertex::new(vertex.kind.as_str(), role, vertex.id)
         };
         let size = if spot.role == VertexRole::Pool { vertex.size } else { 1 };
         match is_claimable {
@@ -80,7 +82,7 @@ impl<'a> Builder<'a, '_> {
     }
 
     fn less_claims(&self, spot: TreeVertex<'a>, path: &str) -> TreeVertex<'a> {
-        let (Some(window), crate::PlanContext { calendar, now, .. }) = (self.window, self.search.context) else {
+        let (Some(window), PlanContext { calendar, now, .. }) = (self.window, self.query.context) else {
             return spot;
         };
         let idle = calendar.claims_during(path, window, now).next().is_none();
@@ -93,10 +95,10 @@ impl<'a> Builder<'a, '_> {
             return known;
         }
         let parent = path.parent().map_or(Tree::TOP, |parent| self.group(parent));
-        let (text, thing) = (path.to_string(), VertexRole::Group(path));
+        let (text, role) = (path.to_string(), VertexRole::Group(path));
         let spot = match self.graph.position(&text) {
-            Some(at) => self.described(at, thing),
-            None => self.less_claims(TreeVertex::new(kinds::RACK, thing, natural_order(&text).1), &text),
+            Some(at) => self.described(at, role),
+            None => self.less_claims(TreeVertex::new(kinds::RACK, role, natural_order(&text).1), &text),
         };
         let at = self.tree.add(parent, spot);
         self.groups.insert(text, at);
@@ -114,7 +116,7 @@ impl<'a> Builder<'a, '_> {
     }
 
     fn add_node(&mut self, node: &'a Node, is_usable: bool) {
-        let (spec, outline) = (&node.spec, &self.search.outline);
+        let (spec, outline) = (&node.spec, &self.query.outline);
         let vertex = self.graph.position_of_node(&spec.name);
         let is_described = vertex.is_some_and(|at| self.graph.lists_cores(at));
         let in_rack = is_described || outline.levels.racks;
@@ -151,27 +153,27 @@ impl<'a> Builder<'a, '_> {
     }
 
     fn inside(&self, node: &'a Node) -> NodeDevices<'a> {
-        let (site, spec) = (self.search.context, &node.spec);
-        let (timeline, all) = (site.calendar.timeline(&spec.name), Devices::all_of(spec));
+        let (context, spec) = (self.query.context, &node.spec);
+        let (timeline, all) = (context.calendar.timeline(&spec.name), Devices::all_of(spec));
         let Some((window, timeline)) = self.window.zip(timeline) else {
             return NodeDevices { spec, timeline: None, free: all, busy: Devices::default() };
         };
-        let (mut free, strays) = (site.free_during(timeline, window), &node.condition.strays);
+        let (mut free, strays) = (context.free_during(timeline, window), &node.condition.strays);
         free.cores.subtract(&strays.cores);
         free.gpus.subtract(&strays.gpus.iter().filter_map(|gpu| spec.gpu_slot(gpu)).collect());
         free.memory_mib = free.memory_mib.saturating_sub(strays.memory_mib);
         let mut busy = Devices { memory_mib: all.memory_mib - free.memory_mib, ..all };
         busy.cores.subtract(&free.cores);
         busy.gpus.subtract(&free.gpus);
-        let in_service = |&slot: &u32| site.fleet.gpu_fault(node, &spec.gpus[slot as usize].uuid).is_none();
+        let in_service = |&slot: &u32| context.fleet.gpu_fault(node, &spec.gpus[slot as usize].uuid).is_none();
         free.gpus = free.gpus.iter().filter(in_service).collect();
         NodeDevices { spec, timeline: Some(timeline), free, busy }
     }
 
     /// Drops the cores that the site's unit, or the memory that comes with them by default, rules out.
     fn keep_bookable(&self, NodeDevices { spec, free, busy, .. }: &mut NodeDevices, is_described: bool) {
-        let policy = self.search.context.policy;
-        let by_default = !is_described && !self.search.outline.holds_memory && busy.memory_mib > 0;
+        let policy = self.query.context.policy;
+        let by_default = !is_described && !self.query.outline.holds_memory && busy.memory_mib > 0;
         if let Some(memory_mib) = Some(spec.memory_mib).filter(|&memory_mib| by_default && memory_mib > 0) {
             let affordable = match policy.default_memory {
                 DefaultMemory::Share => {
@@ -183,24 +185,24 @@ impl<'a> Builder<'a, '_> {
         }
         if policy.unit == AllocationUnit::Socket {
             let socket = |core: u32| spec.topology.cores[core as usize].socket;
-            let spoilt: BitSet =
+            let partly_used_sockets: BitSet =
                 spec.bookable_cores().iter().filter(|&core| !free.cores.contains(core)).map(socket).collect();
-            free.cores = free.cores.iter().filter(|&core| !spoilt.contains(socket(core))).collect();
+            free.cores = free.cores.iter().filter(|&core| !partly_used_sockets.contains(socket(core))).collect();
         }
     }
 
     fn weight(&self, inside: &NodeDevices, cores: &BitSet) -> u64 {
-        let Some(timeline) = inside.timeline.filter(|_| self.search.ranking.spreads()) else { return UNTOUCHED };
+        let Some(timeline) = inside.timeline.filter(|_| self.query.ranking.spreads()) else { return UNTOUCHED };
         if timeline.holds().iter().all(|hold| hold.devices.cores.first_common(cores).is_none()) {
             return UNTOUCHED;
         }
-        let now = self.search.context.now;
+        let now = self.query.context.now;
         let free = timeline.free_during(Window::starting(now, Span::from_millis(1)), now).cores;
         free.iter().filter(|&core| cores.contains(core)).count() as u64
     }
 
     fn is_taken(&self, NodeDevices { spec, timeline, .. }: &NodeDevices) -> bool {
-        let now = self.search.context.now;
+        let now = self.query.context.now;
         let instant = Window::starting(now, Span::from_millis(1));
         timeline.is_some_and(|timeline| timeline.holds_during(instant, now).any(|hold| hold.holds_whole_node(spec)))
     }
@@ -232,7 +234,7 @@ impl<'a> Builder<'a, '_> {
     }
 
     fn add_own_parts(&mut self, node: usize, inside: &NodeDevices) {
-        let (spec, levels) = (inside.spec, &self.search.outline.levels);
+        let (spec, levels) = (inside.spec, &self.query.outline.levels);
         let (cores, count) = (&spec.topology.cores, spec.topology.sockets());
         let mut sockets = Vec::new();
         for socket in (0..count).filter(|_| levels.sockets) {
@@ -246,7 +248,7 @@ impl<'a> Builder<'a, '_> {
             ));
         }
         let parent = |in_socket: bool, socket: u32| if in_socket { sockets[socket as usize] } else { node };
-        let (core_order, gpu_order) = affinity::order(spec, &inside.free, self.search.outline.slot_shape);
+        let (core_order, gpu_order) = affinity::order(spec, &inside.free, self.query.outline.slot_shape);
         for index in core_order {
             let core = &cores[index as usize];
             let spot = TreeVertex::new(kinds::CORE, VertexRole::Core(index), index.into());
@@ -289,7 +291,7 @@ fn within_free_memory<'a>(spot: TreeVertex<'a>, unit: &str, inside: &mut NodeDev
     }
 }
 
-/// What is above a busy spot is not idle, and a group weighs as many nodes as nobody has taken, however full they are.
+/// What is above a busy vertex is not idle, and a group weighs as many nodes as nobody has taken, however full they are.
 fn sum_upwards(tree: &mut Tree) {
     let mut below = vec![(false, 0); tree.vertices.len()];
     for at in (1..tree.vertices.len()).rev() {

@@ -3,13 +3,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use berth_ledger::{
-    AllocationUnit, BitSet, Claim, Claims, DefaultMemory, Devices, HeldGpu, Share, UseMode, VertexPath, kinds,
-    memory_mib,
+    AllocationUnit, BitSet, Claim, Claims, DefaultMemory, Devices, Share, UseMode, VertexPath, kinds, memory_mib,
 };
 
+use super::error::MatchError;
 use super::matcher::BranchMatch;
+use super::query::Query;
+use super::seats;
 use super::tree::{OfferedNode, Tree, VertexRole};
-use super::{NestedSearch, seats};
+use crate::placement::topology::held_gpu;
 
 pub(super) struct Matched {
     pub shares: Vec<Share>,
@@ -38,34 +40,31 @@ struct Holdings<'t> {
     listed: BTreeMap<usize, Held>,
 }
 
-pub(super) fn of(search: &NestedSearch, tree: &Tree, found: &[BranchMatch]) -> Result<Matched, String> {
+pub(super) fn of(query: &Query, tree: &Tree, found: &[BranchMatch]) -> Result<Matched, MatchError> {
     let mut holdings = Holdings { tree, held: BTreeMap::new(), listed: BTreeMap::new() };
     found.iter().for_each(|found| holdings.take(found));
-    if search.outline.whole_nodes {
+    if query.outline.whole_nodes {
         let nodes: BTreeSet<_> = holdings.held.keys().filter_map(|&spot| tree.vertices[spot].node).collect();
         nodes.into_iter().for_each(|node| holdings.take_all(tree.nodes[node].tree_position, true));
     }
-    let mut devices = holdings.devices(search);
+    let mut devices = holdings.devices(query);
     if devices.is_empty() {
-        return Err("it holds nothing on any node; put a core or a node inside a slot".into());
+        return Err(MatchError::HoldsNothing);
     }
-    let mut groups = seats::task_groups(search.nested, tree, found, &devices)?;
+    let mut groups = seats::task_groups(query.nested, tree, found, &devices)?;
     let mut shares = Vec::new();
     for (node, devices) in &mut devices {
         let (offered, mut task_groups) = (&tree.nodes[*node], groups.remove(node).unwrap_or_default());
         let spec = &offered.node.spec;
         let position = |slot| devices.gpus.iter().take_while(|&held| held < slot).count() as u32;
         task_groups.iter_mut().for_each(|group| group.gpus = group.gpus.iter().map(position).collect());
-        let gpu = |slot: u32| {
-            let gpu = &spec.gpus[slot as usize];
-            HeldGpu { uuid: gpu.uuid.clone(), kind: gpu.kind.clone(), index: gpu.index }
-        };
+
         shares.push(Share {
             node: spec.name.clone(),
             tasks: task_groups.iter().map(|group| group.tasks).sum(),
             cpus: spec.topology.cpu_count(&devices.cores),
-            memory_mib: memory(search, offered, devices),
-            gpus: devices.gpus.iter().map(gpu).collect(),
+            memory_mib: memory(query, offered, devices),
+            gpus: devices.gpus.iter().map(|slot| held_gpu(&spec.gpus[slot as usize])).collect(),
             cores: devices.cores.clone(),
             task_groups,
             binding: Default::default(),
@@ -73,15 +72,15 @@ pub(super) fn of(search: &NestedSearch, tree: &Tree, found: &[BranchMatch]) -> R
     }
     // A batch job's files are read on its first node, so that one has tasks.
     shares.sort_by_cached_key(|share| (share.tasks == 0, share.node.clone()));
-    Ok(Matched { shares, claims: holdings.claims(search), listed: holdings.listing(search) })
+    Ok(Matched { shares, claims: holdings.claims(query), listed: holdings.listing(query) })
 }
 
 impl Holdings<'_> {
     fn take(&mut self, found: &BranchMatch) {
         found.inside.iter().for_each(|inner| self.take(inner));
-        let (spot, exclusive) = (&self.tree.vertices[found.vertex], found.tenure == UseMode::Exclusive);
+        let (spot, exclusive) = (&self.tree.vertices[found.vertex], found.use_mode == UseMode::Exclusive);
         match spot.role {
-            _ if found.branch.is_slot() || found.tenure == UseMode::PassThrough => {}
+            _ if found.branch.is_slot() || found.use_mode == UseMode::PassThrough => {}
             VertexRole::Top | VertexRole::Group(_) | VertexRole::Node | VertexRole::Part if !exclusive => {}
             VertexRole::Top | VertexRole::Group(_) | VertexRole::Node | VertexRole::Part => {
                 self.take_all(found.vertex, found.branch.exclusive == Some(true));
@@ -113,7 +112,7 @@ impl Holdings<'_> {
     }
 
     /// By node. Whatever is held there needs a core to use it, and the site's unit rounds the cores up.
-    fn devices(&self, search: &NestedSearch) -> BTreeMap<usize, Devices> {
+    fn devices(&self, query: &Query) -> BTreeMap<usize, Devices> {
         let mut nodes: BTreeMap<usize, Devices> = BTreeMap::new();
         for (&at, held) in &self.held {
             let spot = &self.tree.vertices[at];
@@ -125,7 +124,7 @@ impl Holdings<'_> {
                 VertexRole::Pool if spot.kind == kinds::MEMORY => {
                     let unit = spot
                         .graph_position
-                        .map_or("", |vertex| &search.context.fleet.graph().vertices()[vertex].vertex.unit);
+                        .map_or("", |vertex| &query.context.fleet.graph().vertices()[vertex].vertex.unit);
                     devices.memory_mib += memory_mib(held.amount, unit).unwrap_or(0);
                 }
                 _ => {}
@@ -139,7 +138,7 @@ impl Holdings<'_> {
             } else if devices.cores.is_empty() {
                 devices.cores = free.cores.iter().take(1).collect();
             }
-            if search.context.policy.unit == AllocationUnit::Socket {
+            if query.context.policy.unit == AllocationUnit::Socket {
                 let sockets: BitSet = devices.cores.iter().map(socket).collect();
                 devices.cores = free.cores.iter().filter(|&core| sockets.contains(socket(core))).collect();
             }
@@ -147,28 +146,28 @@ impl Holdings<'_> {
         nodes
     }
 
-    fn claims(&self, search: &NestedSearch) -> Claims {
+    fn claims(&self, query: &Query) -> Claims {
         let mut claims = Claims::default();
         for (&at, &Held { amount, exclusive }) in &self.held {
             let spot = &self.tree.vertices[at];
-            let vertex = spot.graph_position.map(|vertex| &search.context.fleet.graph().vertices()[vertex].vertex);
+            let vertex = spot.graph_position.map(|vertex| &query.context.fleet.graph().vertices()[vertex].vertex);
             let (list, path) = match (&spot.role, vertex) {
                 (VertexRole::Group(path), _) => (&mut claims.groups, path),
                 (VertexRole::Pool, Some(vertex)) => (&mut claims.pools, &vertex.path),
                 _ => continue,
             };
-            let kind = spot.kind.parse().expect("the types of spots are valid names");
+            let kind = spot.kind.parse().expect("the types of vertices are valid names");
             list.push(Claim { path: path.clone(), kind, amount, exclusive });
         }
         claims
     }
 
-    fn listing(&self, search: &NestedSearch) -> Vec<MatchedVertex> {
+    fn listing(&self, query: &Query) -> Vec<MatchedVertex> {
         let mut all = self.listed.clone();
         for above in self.listed.keys().flat_map(|&spot| self.tree.above(spot)) {
             all.entry(above).or_insert(Held { amount: 1, exclusive: false });
         }
-        let vertices = search.context.fleet.graph().vertices();
+        let vertices = query.context.fleet.graph().vertices();
         let described =
             all.into_iter().filter_map(|(spot, held)| Some((self.tree.vertices[spot].graph_position?, held)));
         let in_graph_order: BTreeMap<_, _> = described.collect();
@@ -182,10 +181,10 @@ impl Holdings<'_> {
 }
 
 /// On a node that the graph describes, a job has the memory that it names and no other.
-fn memory(search: &NestedSearch, offered: &OfferedNode, devices: &Devices) -> u64 {
+fn memory(query: &Query, offered: &OfferedNode, devices: &Devices) -> u64 {
     let spec = &offered.node.spec;
-    let by_default = match search.context.policy.default_memory {
-        _ if offered.is_described || search.outline.holds_memory => 0,
+    let by_default = match query.context.policy.default_memory {
+        _ if offered.is_described || query.outline.holds_memory => 0,
         DefaultMemory::Share => {
             spec.memory_mib * u64::from(devices.cores.len()) / u64::from(spec.bookable_cores().len())
         }

@@ -5,9 +5,9 @@ use std::collections::{BTreeMap, VecDeque};
 
 use berth_ledger::{Branch, UseMode, memory_mib};
 
+use super::error::{MatchError, Shortfall};
 use super::ranking::Ranking;
 use super::tree::{Tree, VertexRole};
-use crate::placement::counted;
 
 /// Bounds the time and memory of one match. A million cores in slots of one need two million.
 const MAX_CANDIDATES: u64 = 4_000_000;
@@ -16,8 +16,8 @@ const MAX_CANDIDATES: u64 = 4_000_000;
 #[derive(Clone)]
 pub(super) struct BranchMatch<'a> {
     pub branch: &'a Branch,
-    pub tenure: UseMode,
-    /// For a slot, the spot whose children it is made of.
+    pub use_mode: UseMode,
+    /// For a slot, the vertex whose children it is made of.
     pub vertex: usize,
     /// In the branch's units.
     pub amount: u64,
@@ -25,25 +25,25 @@ pub(super) struct BranchMatch<'a> {
     pub inside: Vec<Self>,
 }
 
-/// What a request has picked so far of one spot, so that its other branches take something else.
+/// What a request has picked so far of one vertex, so that its other branches take something else.
 #[derive(Clone, Copy, Default)]
 struct Mark {
     picks: i64,
     exclusive_picks: i64,
     picks_below: i64,
-    /// In the spot's units.
+    /// In the vertex's units.
     drawn: i128,
 }
 
 #[derive(Clone, Copy)]
 struct BranchQuery<'a> {
     branch: &'a Branch,
-    tenure: UseMode,
+    use_mode: UseMode,
     /// Levels above the first type asked for may be left out. After that none may.
     skips_levels: bool,
     /// No more than this is of any use.
     most: u64,
-    /// How many slots share a spot's children, where a slot's counts are ranges.
+    /// How many slots share a vertex's children, where a slot's counts are ranges.
     sharing: u64,
 }
 
@@ -73,35 +73,37 @@ impl<'a, 't> Matcher<'a, 't> {
         // A range takes all that it can, so it comes after the exact counts.
         let (exact, ranges): (Vec<_>, Vec<_>) = branches.iter().partition(|branch| is_exact(branch));
         let mut all = Vec::new();
-        let whole = exact.into_iter().chain(ranges).all(|branch| {
-            let found = self.best(at, branch, above);
-            found.inspect(|found| self.mark(found, 1)).map(|found| all.extend(found)).is_some()
+        let is_complete = exact.into_iter().chain(ranges).all(|branch| {
+            let Some(found) = self.best(at, branch, above) else { return false };
+            self.mark(&found, 1);
+            all.extend(found);
+            true
         });
         self.mark(&all, -1);
-        whole.then_some(all)
+        is_complete.then_some(all)
     }
 
     /// The largest count that fits, from the best candidates. The last pool is split.
     fn best(&mut self, at: usize, branch: &'a Branch, above: UseMode) -> Option<Vec<BranchMatch<'a>>> {
         let (least, skips_levels) = (branch.count.min_value(), at == Tree::TOP);
         let sharing = if skips_levels && !branch.with.iter().all(is_exact) { 1 } else { least };
-        let mut quest = BranchQuery {
+        let mut branch_query = BranchQuery {
             branch,
-            tenure: branch.use_mode(above),
+            use_mode: branch.use_mode(above),
             skips_levels,
             most: branch.count.max_value(),
             sharing,
         };
-        let mut candidates = self.candidates(at, quest);
-        while branch.is_slot() && total(&candidates) < least && quest.sharing < least {
-            quest.sharing = quest.sharing.saturating_mul(2).min(least);
-            candidates = self.candidates(at, quest);
+        let mut candidates = self.candidates(at, branch_query);
+        while branch.is_slot() && total(&candidates) < least && branch_query.sharing < least {
+            branch_query.sharing = branch_query.sharing.saturating_mul(2).min(least);
+            candidates = self.candidates(at, branch_query);
         }
         let Some(mut missing) = branch.count.largest_within(total(&candidates)) else {
             self.note_shortfall(at, branch, total(&candidates));
             return None;
         };
-        self.ranking.sort(&mut candidates);
+        self.ranking.sort(&mut candidates, |found| found.score);
         candidates.retain_mut(|found| {
             found.amount = found.amount.min(missing);
             missing -= found.amount;
@@ -110,20 +112,20 @@ impl<'a, 't> Matcher<'a, 't> {
         Some(candidates)
     }
 
-    fn candidates(&mut self, at: usize, quest: BranchQuery<'a>) -> Vec<BranchMatch<'a>> {
-        let (tree, branch) = (self.tree, quest.branch);
-        let mut found = if branch.is_slot() { self.slots_at(at, quest) } else { Vec::new() };
+    fn candidates(&mut self, at: usize, branch_query: BranchQuery<'a>) -> Vec<BranchMatch<'a>> {
+        let (tree, branch) = (self.tree, branch_query.branch);
+        let mut found = if branch.is_slot() { self.slots_at(at, branch_query) } else { Vec::new() };
         let mut amount = total(&found);
         for &child in &tree.vertices[at].children {
             let (spot, before) = (&tree.vertices[child], found.len());
-            if self.ranking.stops_early() && amount >= quest.most {
+            if self.ranking.stops_early() && amount >= branch_query.most {
                 break;
             } else if spot.free == 0 || self.marks[child].exclusive_picks > 0 {
                 continue;
             } else if spot.kind == branch.kind.as_str() {
-                found.extend(self.instance(child, quest));
-            } else if quest.skips_levels && !spot.children.is_empty() && !has_member(branch, spot.kind) {
-                found.extend(self.candidates(child, quest));
+                found.extend(self.instance(child, branch_query));
+            } else if branch_query.skips_levels && !spot.children.is_empty() && !has_member(branch, spot.kind) {
+                found.extend(self.candidates(child, branch_query));
             }
             amount = amount.saturating_add(total(&found[before..]));
         }
@@ -133,12 +135,12 @@ impl<'a, 't> Matcher<'a, 't> {
     fn instance(
         &mut self,
         spot: usize,
-        BranchQuery { branch, tenure, .. }: BranchQuery<'a>,
+        BranchQuery { branch, use_mode, .. }: BranchQuery<'a>,
     ) -> Option<BranchMatch<'a>> {
         self.candidates_left = self.candidates_left.checked_sub(1)?;
         let mut found = BranchMatch {
             branch,
-            tenure,
+            use_mode,
             vertex: spot,
             amount: 0,
             score: self.ranking.score(self.tree, spot),
@@ -148,7 +150,7 @@ impl<'a, 't> Matcher<'a, 't> {
         if found.amount == 0 {
             return None;
         }
-        found.inside = self.satisfy(spot, &branch.with, tenure)?;
+        found.inside = self.satisfy(spot, &branch.with, use_mode)?;
         Some(found)
     }
 
@@ -156,22 +158,22 @@ impl<'a, 't> Matcher<'a, 't> {
     fn slots_at(
         &mut self,
         at: usize,
-        BranchQuery { branch: slot, tenure, most, sharing, skips_levels }: BranchQuery<'a>,
+        BranchQuery { branch: slot, use_mode, most, sharing, skips_levels }: BranchQuery<'a>,
     ) -> Vec<BranchMatch<'a>> {
         let mut members = Vec::new();
         for branch in &slot.with {
             let sharing_inside = sharing.saturating_mul(branch.count.min_value());
-            let quest = BranchQuery {
+            let branch_query = BranchQuery {
                 branch,
-                tenure: branch.use_mode(tenure),
+                use_mode: branch.use_mode(use_mode),
                 skips_levels: false,
                 most: u64::MAX,
                 sharing: sharing_inside,
             };
-            let mut candidates = self.candidates(at, quest);
+            let mut candidates = self.candidates(at, branch_query);
             let (available, least) = (total(&candidates), branch.count.min_value());
             let Some(size) = branch.count.largest_within((available / sharing).max(least).min(available)) else {
-                // A spot with none of the slot's members is only on the way to others.
+                // A vertex with none of the slot's members is only on the way to others.
                 let is_member = |&child: &usize| has_member(slot, self.tree.vertices[child].kind);
                 if !skips_levels || self.tree.vertices[at].children.iter().any(is_member) {
                     self.note_shortfall(at, branch, available);
@@ -182,7 +184,7 @@ impl<'a, 't> Matcher<'a, 't> {
                 let alike = slot.with.iter().filter(|other| other.kind == branch.kind).count() as u64;
                 candidates.truncate(enough_for(&candidates, size, most.saturating_mul(alike)));
             }
-            self.ranking.sort(&mut candidates);
+            self.ranking.sort(&mut candidates, |found| found.score);
             members.push((size, VecDeque::from(candidates)));
         }
         let mut slots = Vec::new();
@@ -194,7 +196,7 @@ impl<'a, 't> Matcher<'a, 't> {
                 break;
             }
             let score = inside.iter().map(|member| member.score).sum();
-            slots.push(BranchMatch { branch: slot, tenure, vertex: at, amount: 1, score, inside });
+            slots.push(BranchMatch { branch: slot, use_mode, vertex: at, amount: 1, score, inside });
         }
         self.mark(&slots, -1);
         slots
@@ -221,7 +223,7 @@ impl<'a, 't> Matcher<'a, 't> {
     fn is_drawn(&self, found: &BranchMatch) -> bool {
         match self.tree.vertices[found.vertex].role {
             VertexRole::Memory => true,
-            VertexRole::Pool => found.tenure != UseMode::Exclusive,
+            VertexRole::Pool => found.use_mode != UseMode::Exclusive,
             _ => false,
         }
     }
@@ -230,7 +232,7 @@ impl<'a, 't> Matcher<'a, 't> {
     fn spare(&self, found: &BranchMatch) -> u64 {
         let (spot, mark) = (&self.tree.vertices[found.vertex], self.marks[found.vertex]);
         let left = u64::try_from(i128::from(spot.free) - mark.drawn).unwrap_or(0);
-        match found.tenure {
+        match found.use_mode {
             _ if found.branch.is_slot() => found.inside.iter().all(|member| self.spare(member) >= member.amount).into(),
             _ if spot.role == VertexRole::Memory => {
                 left * 1024 / memory_mib(1024, &found.branch.unit).unwrap_or(u64::MAX)
@@ -247,10 +249,10 @@ impl<'a, 't> Matcher<'a, 't> {
         for found in picks {
             self.mark(&found.inside, sign);
             // What only has to exist is not used up.
-            if found.branch.is_slot() || found.tenure == UseMode::PassThrough && found.inside.is_empty() {
+            if found.branch.is_slot() || found.use_mode == UseMode::PassThrough && found.inside.is_empty() {
                 continue;
             }
-            let is_alone = found.tenure == UseMode::Exclusive && !self.is_drawn(found);
+            let is_alone = found.use_mode == UseMode::Exclusive && !self.is_drawn(found);
             let mark = &mut self.marks[found.vertex];
             mark.picks += sign;
             mark.exclusive_picks += sign * i64::from(is_alone);
@@ -277,28 +279,19 @@ impl<'a, 't> Matcher<'a, 't> {
     }
 
     /// Why nothing matched: how many places each count ruled out, and the most that they had.
-    pub fn obstacles(&self) -> Vec<String> {
+    pub fn why_not(&self) -> MatchError {
         if self.candidates_left == 0 {
-            return vec![format!("it has more than {MAX_CANDIDATES} ways to choose; bound its counts")];
+            return MatchError::TooManyCandidates { max: MAX_CANDIDATES };
         }
-        let describe = |(&(kind, least, place), &(count, most)): (&(&str, u64, &str), &(u64, u64))| {
-            let subject = match (place, count) {
-                ("fleet", _) => "the fleet has".to_owned(),
-                (_, 1) => format!("1 {place} has"),
-                _ => format!("{} have", counted(count, place)),
-            };
-            match most {
-                0 if place == "fleet" => format!("{subject} no {kind} like that"),
-                0 => format!("{subject} no {kind} like that directly inside"),
-                _ => format!("{subject} at most {most} of the {least} {kind} asked for"),
-            }
-        };
-        self.shortfalls.iter().map(describe).collect()
+        let shortfalls = self.shortfalls.iter().map(|(&(kind, asked, container), &(containers, max_found))| {
+            Shortfall { container: container.to_owned(), containers, kind: kind.to_owned(), asked, max_found }
+        });
+        MatchError::TooLittle(shortfalls.collect())
     }
 }
 
 impl BranchMatch<'_> {
-    /// Its amount in the spot's own units.
+    /// Its amount in the vertex's own units.
     pub fn vertex_amount(&self, tree: &Tree) -> u64 {
         match tree.vertices[self.vertex].role {
             VertexRole::Memory => memory_mib(self.amount, &self.branch.unit).unwrap_or(0),

@@ -4,41 +4,43 @@ use std::collections::BTreeSet;
 
 use berth_ledger::{Branch, Need, kinds};
 
-use super::NestedSearch;
 use super::build::FleetState;
-use crate::NeverFitsError;
-use crate::placement::{check_names, counted};
+use super::query::Query;
+use super::try_match::try_match;
+use crate::placement::error::NeverFitsError;
+use crate::placement::known_names::check_names;
+use crate::wording::counted;
 
-pub(super) fn check(search: &NestedSearch) -> Result<(), NeverFitsError> {
-    let fleet = search.context.fleet;
-    check_names(fleet, search.resources)?;
-    check_types(search)?;
+pub(super) fn check(query: &Query) -> Result<(), NeverFitsError> {
+    let fleet = query.context.fleet;
+    check_names(fleet, query.resources)?;
+    check_types(query)?;
     // Most requests fit on the first few nodes that are large enough.
-    let least_gpus = if let Need::Gpus(count) = search.outline.need { count as usize } else { 0 };
+    let least_gpus = if let Need::Gpus(count) = query.outline.need { count as usize } else { 0 };
     let (mut likely, mut nodes) =
-        (search.admitted().filter(|node| node.spec.gpus.len() >= least_gpus).peekable(), Vec::new());
+        (query.admitted().filter(|node| node.spec.gpus.len() >= least_gpus).peekable(), Vec::new());
     while likely.peek().is_some() {
         nodes.extend(likely.by_ref().take(3 * nodes.len() + 1));
-        if likely.peek().is_some() && search.try_on(FleetState::Idle, &nodes).is_ok() {
+        if likely.peek().is_some() && try_match(query, FleetState::Idle, &nodes).is_ok() {
             return Ok(());
         }
     }
-    let nodes = Vec::from_iter(search.admitted());
-    let Err(obstacles) = search.try_on(FleetState::Idle, &nodes) else { return Ok(()) };
+    let nodes = Vec::from_iter(query.admitted());
+    let Err(error) = try_match(query, FleetState::Idle, &nodes) else { return Ok(()) };
     let ruled_out = Some(fleet.nodes().len() - nodes.len()).filter(|&count| count > 0);
     let ruled_out = ruled_out.map(|count| format!("its constraints rule out {}", counted(count as u64, "node")));
-    let obstacles = ruled_out.into_iter().chain(obstacles.into_iter().filter(|_| !nodes.is_empty())).collect();
-    Err(NeverFitsError::TooLarge { asked: summary(&search.nested.branches), obstacles })
+    let obstacles = ruled_out.into_iter().chain(error.obstacles().into_iter().filter(|_| !nodes.is_empty())).collect();
+    Err(NeverFitsError::TooLarge { asked: summary(&query.nested.branches), obstacles })
 }
 
-fn check_types(search: &NestedSearch) -> Result<(), NeverFitsError> {
+fn check_types(query: &Query) -> Result<(), NeverFitsError> {
     use kinds::{CLUSTER, CORE, GPU, MEMORY, NODE, RACK, SLOT, SOCKET};
     const ON_EVERY_FLEET: [&str; 8] = [CLUSTER, RACK, NODE, SOCKET, CORE, GPU, MEMORY, SLOT];
-    let graph = search.context.fleet.graph();
+    let graph = query.context.fleet.graph();
     let described = || graph.vertices().iter().map(|placed| placed.vertex.kind.as_str());
     let is_known =
         |kind: &str| ON_EVERY_FLEET.contains(&kind) || graph.can_claim(kind) || described().any(|known| known == kind);
-    match search.nested.flattened().into_iter().find(|(branch, ..)| !is_known(branch.kind.as_str())) {
+    match query.nested.flattened().into_iter().find(|(branch, ..)| !is_known(branch.kind.as_str())) {
         Some((branch, ..)) => {
             let known: BTreeSet<_> = ON_EVERY_FLEET.into_iter().chain(described()).collect();
             Err(NeverFitsError::UnknownType {

@@ -4,7 +4,7 @@ use berth_ledger::{Branch, GraphRole, Need, NestedRequest, Resources, UseMode, k
 
 use super::affinity::SlotShape;
 use super::ranking::Ranking;
-use crate::PlanContext;
+use crate::placement::context::PlanContext;
 
 pub(super) struct Outline {
     pub whole_nodes: bool,
@@ -34,8 +34,8 @@ pub(super) struct Levels {
 }
 
 impl Outline {
-    pub fn of(site: PlanContext, resources: &Resources, nested: &NestedRequest, ranking: Ranking) -> Self {
-        let (graph, branches) = (site.fleet.graph(), nested.flattened());
+    pub fn of(context: PlanContext, resources: &Resources, nested: &NestedRequest, ranking: Ranking) -> Self {
+        let (graph, branches) = (context.fleet.graph(), nested.flattened());
         let names = |kind: &str| branches.iter().any(|(branch, ..)| branch.kind.as_str() == kind);
         let mut named_claimable = branches.iter().filter(|(branch, ..)| graph.can_claim(branch.kind.as_str()));
         let (mut racks, mut holds_group, mut wants_pools) = (names(kinds::RACK), false, false);
@@ -49,7 +49,7 @@ impl Outline {
         }
         holds_group |= is_exclusive(&branches, kinds::RACK) || is_exclusive(&branches, kinds::CLUSTER);
 
-        let whole_nodes = resources.rounds_up_to_nodes(site.policy);
+        let whole_nodes = resources.rounds_up_to_nodes(context.policy);
         let needs = nested.branches.iter().map(|branch| need(branch, UseMode::PassThrough));
         let sockets = names(kinds::SOCKET);
         let in_sockets = |kind| sockets && !nested.branches.iter().any(|branch| names_outside_sockets(branch, kind));
@@ -77,7 +77,7 @@ impl Outline {
 }
 
 fn is_exclusive(branches: &[(&Branch, UseMode, u64)], kind: &str) -> bool {
-    branches.iter().any(|(branch, tenure, _)| branch.kind.as_str() == kind && *tenure == UseMode::Exclusive)
+    branches.iter().any(|(branch, use_mode, _)| branch.kind.as_str() == kind && *use_mode == UseMode::Exclusive)
 }
 
 fn names_outside_sockets(branch: &Branch, kind: &str) -> bool {
@@ -87,23 +87,23 @@ fn names_outside_sockets(branch: &Branch, kind: &str) -> bool {
 
 /// `None` if the branch uses no node.
 fn need(branch: &Branch, above: UseMode) -> Option<Need> {
-    let (tenure, kind) = (branch.use_mode(above), branch.kind.as_str());
+    let (use_mode, kind) = (branch.use_mode(above), branch.kind.as_str());
     let is_device = |branch: &Branch| matches!(branch.kind.as_str(), kinds::CORE | kinds::GPU);
-    if kinds::is_node(kind) && tenure == UseMode::Exclusive {
+    if kinds::is_node(kind) && use_mode == UseMode::Exclusive {
         return Some(Need::WholeNode);
     }
     if !kinds::is_node(kind) && !branch.with.iter().any(is_device) {
-        let inside = weakest(branch.with.iter().map(|inner| need(inner, tenure)));
+        let inside = weakest(branch.with.iter().map(|inner| need(inner, use_mode)));
         return inside.or((is_device(branch) || kind == kinds::SOCKET).then_some(Need::Cores(1)));
     }
     // All that is inside one of these lies on one node.
     let (mut cores, mut gpus) = (0u64, 0u64);
-    let mut count = |inner: &Branch, tenure, least| match inner.kind.as_str() {
-        kinds::CORE if tenure != UseMode::PassThrough => cores = cores.saturating_add(least),
-        kinds::GPU if tenure != UseMode::PassThrough => gpus = gpus.saturating_add(least),
+    let mut count = |inner: &Branch, use_mode, least| match inner.kind.as_str() {
+        kinds::CORE if use_mode != UseMode::PassThrough => cores = cores.saturating_add(least),
+        kinds::GPU if use_mode != UseMode::PassThrough => gpus = gpus.saturating_add(least),
         _ => {}
     };
-    branch.with.iter().for_each(|inner| inner.walk(tenure, 1, &mut count));
+    branch.with.iter().for_each(|inner| inner.walk(use_mode, 1, &mut count));
     let narrow = |count: u64| u32::try_from(count).unwrap_or(u32::MAX);
     Some(if gpus > 0 { Need::Gpus(narrow(gpus)) } else { Need::Cores(narrow(cores.max(1))) })
 }

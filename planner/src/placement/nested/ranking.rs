@@ -4,7 +4,6 @@ use std::cmp::Reverse;
 
 use berth_ledger::MatchPolicy::{self, First, FirstNodeX, HiNode, HiNodeX, High, LoNode, LoNodeX, Low, Tight};
 
-use super::matcher::BranchMatch;
 use super::tree::{Tree, VertexRole};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -25,6 +24,7 @@ impl Ranking {
         self.is_tight() || self.spreads()
     }
 
+    /// Scores follow ids, as Fluxion's do. The policy decides whether a low or a high one is better.
     pub fn score(self, tree: &Tree, spot: usize) -> i128 {
         let spot = &tree.vertices[spot];
         let node = spot.node.filter(|_| !matches!(self.0, Low | High) && spot.role != VertexRole::Node);
@@ -36,15 +36,17 @@ impl Ranking {
     }
 
     /// Best first. Ties keep the order of the walk.
-    pub fn sort(self, candidates: &mut [BranchMatch]) {
+    pub fn sort<T>(self, candidates: &mut [T], score: impl Fn(&T) -> i128) {
         match self.0 {
             Tight => {}
-            Low | LoNode | LoNodeX => candidates.sort_by_key(|found| found.score),
-            High | HiNode | HiNodeX | First | FirstNodeX => candidates.sort_by_key(|found| Reverse(found.score)),
+            Low | LoNode | LoNodeX => candidates.sort_by_key(score),
+            High | HiNode | HiNodeX | First | FirstNodeX => {
+                candidates.sort_by_key(|candidate| Reverse(score(candidate)))
+            }
         }
     }
 
-    /// Puts every spot's children in the order of the walk. The tight policy keeps the order of arrival.
+    /// Puts every vertex's children in the order of the walk. The tight policy keeps the order of arrival.
     pub fn order_walk(self, tree: &mut Tree) {
         for at in (0..tree.vertices.len()).filter(|_| !self.is_tight()) {
             let mut children = std::mem::take(&mut tree.vertices[at].children);

@@ -6,6 +6,7 @@ use berth_ledger::{
     BitSet, Devices, NestedRequest, NodeSpec, Resources, TaskCount, TaskGroup, TaskSpec, UseMode, kinds,
 };
 
+use super::error::MatchError;
 use super::matcher::BranchMatch;
 use super::tree::{Tree, VertexRole};
 
@@ -25,14 +26,14 @@ pub(super) fn task_groups(
     tree: &Tree,
     found: &[BranchMatch],
     held: &BTreeMap<usize, Devices>,
-) -> Result<BTreeMap<usize, Vec<TaskGroup>>, String> {
+) -> Result<BTreeMap<usize, Vec<TaskGroup>>, MatchError> {
     let one_each = [TaskSpec { slot: String::new(), count: TaskCount::PerSlot(1) }];
     let specs = if nested.tasks.is_empty() { &one_each[..] } else { &nested.tasks };
     let mut groups: BTreeMap<usize, Vec<TaskGroup>> = BTreeMap::new();
     let mut spare = held.clone();
     for (command, spec) in (0..).zip(specs) {
         let slots: Vec<_> = slots(found, &spec.slot).into_iter().map(|slot| vertices_in(tree, slot)).collect();
-        let slots: Vec<_> = slots.iter().map(|spots| (spots, seats(tree, spots, held))).collect();
+        let slots: Vec<_> = slots.iter().map(|vertices| (vertices, seats(tree, vertices, held))).collect();
         for seat in slots.iter().flat_map(|(_, seats)| seats) {
             let spare = spare.entry(seat.node).or_default();
             spare.cores.subtract(&seat.cores);
@@ -45,7 +46,8 @@ pub(super) fn task_groups(
                 by_node(slots.into_iter().flat_map(|(_, seats)| seats)).into_iter().map(|seat| (seat, *each)).collect()
             }
             TaskCount::PerResource(kind, each) => {
-                let seats = slots.iter().flat_map(|(spots, seats)| per_resource(tree, spots, seats, kind.as_str()));
+                let seats =
+                    slots.iter().flat_map(|(vertices, seats)| per_resource(tree, vertices, seats, kind.as_str()));
                 seats.map(|seat| (seat, *each)).collect()
             }
         };
@@ -60,8 +62,7 @@ pub(super) fn task_groups(
     if on_each_node.clone().any(|tasks| tasks > MAX_TASKS_PER_NODE)
         || on_each_node.sum::<u64>() > Resources::MAX_TASKS.into()
     {
-        let in_all = Resources::MAX_TASKS;
-        return Err(format!("a job may run up to {MAX_TASKS_PER_NODE} tasks on a node, and {in_all} in all"));
+        return Err(MatchError::TooManyTasks { max_per_node: MAX_TASKS_PER_NODE });
     }
     Ok(groups)
 }
@@ -99,7 +100,7 @@ fn slots<'f, 'a>(found: &'f [BranchMatch<'a>], label: &str) -> Vec<&'f [BranchMa
 
 /// What was asked for, and all that is inside whatever was asked for whole.
 fn vertices_in(tree: &Tree, members: &[BranchMatch]) -> Vec<usize> {
-    let of_member = |found: &BranchMatch| match found.tenure {
+    let of_member = |found: &BranchMatch| match found.use_mode {
         _ if found.branch.is_slot() => vertices_in(tree, &found.inside),
         UseMode::Exclusive if found.inside.is_empty() || found.branch.exclusive == Some(true) => {
             tree.within(found.vertex)
@@ -121,9 +122,9 @@ fn seat_of(tree: &Tree, spot: usize) -> Option<Seat> {
 }
 
 /// A slot that lies on no node, such as one of a rack's drives, seats its tasks on the job's first.
-fn seats(tree: &Tree, spots: &[usize], held: &BTreeMap<usize, Devices>) -> Vec<Seat> {
+fn seats(tree: &Tree, vertices: &[usize], held: &BTreeMap<usize, Devices>) -> Vec<Seat> {
     let seats =
-        by_node(spots.iter().filter_map(|&spot| seat_of(tree, spot)).filter(|seat| held.contains_key(&seat.node)));
+        by_node(vertices.iter().filter_map(|&spot| seat_of(tree, spot)).filter(|seat| held.contains_key(&seat.node)));
     match held.keys().next().filter(|_| seats.is_empty()) {
         Some(&node) => vec![Seat { node, ..Seat::default() }],
         None => seats,
@@ -141,9 +142,9 @@ fn by_node(seats: impl Iterator<Item = Seat>) -> Vec<Seat> {
 }
 
 /// A seat for each resource of a type in one slot. It has the slot's cores, or GPUs, if it has none of its own.
-fn per_resource(tree: &Tree, spots: &[usize], of_slot: &[Seat], kind: &str) -> Vec<Seat> {
+fn per_resource(tree: &Tree, vertices: &[usize], of_slot: &[Seat], kind: &str) -> Vec<Seat> {
     let seat = |&resource: &usize| {
-        let is_inside = |spot: &usize| spots.contains(spot);
+        let is_inside = |spot: &usize| vertices.contains(spot);
         let own = by_node(tree.within(resource).into_iter().filter(is_inside).filter_map(|spot| seat_of(tree, spot)));
         let own = own.into_iter().next();
         let slot = of_slot.iter().find(|seat| own.as_ref().is_none_or(|own| own.node == seat.node))?;
@@ -151,7 +152,7 @@ fn per_resource(tree: &Tree, spots: &[usize], of_slot: &[Seat], kind: &str) -> V
         let or_slots = |own: BitSet, slots: &BitSet| if own.is_empty() { slots.clone() } else { own };
         Some(Seat { node: slot.node, cores: or_slots(own.cores, &slot.cores), gpus: or_slots(own.gpus, &slot.gpus) })
     };
-    let seats: Vec<_> = spots.iter().filter(|&&spot| tree.vertices[spot].kind == kind).filter_map(seat).collect();
+    let seats: Vec<_> = vertices.iter().filter(|&&spot| tree.vertices[spot].kind == kind).filter_map(seat).collect();
     if seats.is_empty() { of_slot.to_vec() } else { seats }
 }
 

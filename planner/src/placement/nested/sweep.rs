@@ -4,26 +4,28 @@ use std::ops::RangeInclusive;
 
 use berth_ledger::{Need, Node, Opening, Span, Time, Timeline, Window};
 
-use super::NestedSearch;
 use super::build::FleetState;
 use super::holdings::Matched;
+use super::query::Query;
+use super::try_match::try_match;
+use crate::placement::context::NodeFilter;
 
 /// After looking at nodes this many times, a search skips ahead by an eighth of the wait so far at each try.
 const NODE_VISITS: usize = 500_000;
 
 pub(super) fn earliest<'a>(
-    search: &NestedSearch<'a>,
+    query: &Query<'a>,
     starts: RangeInclusive<Time>,
     length: Span,
-    usable: &dyn Fn(&Node) -> bool,
+    usable: NodeFilter,
 ) -> Option<(Time, Matched)> {
-    let (NestedSearch { context: site, outline, .. }, first) = (search, *starts.start());
+    let (Query { context, outline, .. }, first) = (query, *starts.start());
     let need = if outline.wants_every_node { Need::Cores(1) } else { outline.need };
     let classes =
-        site.fleet.classes().filter(|class| outline.wants_every_node || search.resources.admits(&class.sample));
+        context.fleet.classes().filter(|class| outline.wants_every_node || query.resources.admits(&class.sample));
     let classes: Vec<_> = classes.map(|class| (class.id, need)).collect();
-    let mut openings = site.calendar.openings(&classes, first, length).peekable();
-    let is_usable = |node: &Node| node.condition.takes_work() && search.admits(&node.spec) && usable(node);
+    let mut openings = context.calendar.openings(&classes, first, length).peekable();
+    let is_usable = |node: &Node| node.condition.takes_work() && query.admits(&node.spec) && usable(node);
 
     let (mut open, mut visits) = (Vec::<(&Opening, &Node, &Timeline)>::new(), 0);
     let mut window = Window::starting(first, length);
@@ -34,19 +36,19 @@ pub(super) fn earliest<'a>(
             while open.len() < wanted
                 && let Some(opening) = openings.next_if(|opening| opening.from <= window.start)
             {
-                let node = site.fleet.node(opening.node.as_str()).zip(site.calendar.timeline(&opening.node));
+                let node = context.fleet.node(opening.node.as_str()).zip(context.calendar.timeline(&opening.node));
                 let node = node
                     .filter(|(node, _)| window.end <= opening.until && (outline.wants_every_node || is_usable(node)));
                 open.extend(node.map(|(node, timeline)| (opening, &**node, timeline)));
             }
             visits += open.len();
-            if has_enough(search, &open, window) {
+            if has_enough(query, &open, window) {
                 let nodes: Vec<&Node> = match outline.wants_every_node {
-                    true => site.fleet.nodes().map(|node| &**node).collect(),
+                    true => context.fleet.nodes().map(|node| &**node).collect(),
                     false => open.iter().map(|&(_, node, _)| node).collect(),
                 };
                 visits += 16 * nodes.len();
-                if let Ok(matched) = search.try_on(FleetState::During(window, &is_usable), &nodes) {
+                if let Ok(matched) = try_match(query, FleetState::During(window, &is_usable), &nodes) {
                     return Some((window.start, matched));
                 }
             }
@@ -56,9 +58,9 @@ pub(super) fn earliest<'a>(
             wanted = open.len().saturating_mul(2).max(1);
         }
 
-        let on_nodes = open.iter().flat_map(|(.., timeline)| timeline.holds_during(window, site.now));
-        let claims = site.calendar.all_claims().map(|claimed| &claimed.hold);
-        let ends = on_nodes.chain(claims).map(|hold| hold.blocked_window(site.now).end);
+        let on_nodes = open.iter().flat_map(|(.., timeline)| timeline.holds_during(window, context.now));
+        let claims = context.calendar.all_claims().map(|claimed| &claimed.hold);
+        let ends = on_nodes.chain(claims).map(|hold| hold.blocked_window(context.now).end);
         let frees = ends.chain(openings.peek().map(|opening| opening.from));
         let mut next = frees.filter(|&time| window.start < time && time < Time::MAX).min()?;
         if visits > NODE_VISITS {
@@ -73,11 +75,11 @@ pub(super) fn earliest<'a>(
 }
 
 /// A quick test that a match must pass.
-fn has_enough(search: &NestedSearch, open: &[(&Opening, &Node, &Timeline)], window: Window) -> bool {
+fn has_enough(query: &Query, open: &[(&Opening, &Node, &Timeline)], window: Window) -> bool {
     let (mut cores, mut gpus) = (0, 0);
     open.iter().any(|(.., timeline)| {
-        let free = search.context.free_during(timeline, window);
+        let free = query.context.free_during(timeline, window);
         (cores, gpus) = (cores + u64::from(free.cores.len()), gpus + u64::from(free.gpus.len()));
-        cores >= search.outline.least_cores.max(1) && gpus >= search.outline.least_gpus
+        cores >= query.outline.least_cores.max(1) && gpus >= query.outline.least_gpus
     })
 }

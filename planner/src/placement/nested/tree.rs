@@ -40,11 +40,11 @@ pub(super) const UNTOUCHED: u64 = u64::MAX;
 
 impl<'a> TreeVertex<'a> {
     /// Free and idle. `number` ranks it among its like.
-    pub fn new(kind: &'a str, thing: VertexRole, number: i64) -> Self {
+    pub fn new(kind: &'a str, role: VertexRole, number: i64) -> Self {
         let (id, serial, children) = (number, number, Vec::new());
         Self {
             kind,
-            role: thing,
+            role,
             graph_position: None,
             id,
             serial,
@@ -95,7 +95,7 @@ impl<'a> Tree<'a> {
             .take_while(|&at| at != Self::TOP)
     }
 
-    /// A spot and all below it that is free.
+    /// A vertex and all below it that is free.
     pub fn within(&self, spot: usize) -> Vec<usize> {
         let (mut all, mut done) = (vec![spot], 0);
         while let Some(&at) = all.get(done) {

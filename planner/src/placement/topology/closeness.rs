@@ -35,7 +35,7 @@ impl<'a> Closeness<'a> {
     }
 
     /// Groups of GPUs that nothing tells apart. Behind an NVSwitch, there is one for each NUMA node.
-    pub fn twins(&self) -> Vec<Vec<u32>> {
+    pub fn interchangeable_groups(&self) -> Vec<Vec<u32>> {
         let alike = |one: u32, other: u32| {
             let (ours, theirs) = (&self.node.gpus[one as usize], &self.node.gpus[other as usize]);
             let mut thirds = self.slots.iter().filter(|&third| third != one && third != other);

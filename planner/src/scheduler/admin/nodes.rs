@@ -1,26 +1,36 @@
-//! An operator's orders about nodes and GPUs.
+//! An operator's commands for a node or one of its GPUs: drain, resume, declare dead and remove.
 
 use std::sync::Arc;
 
 use berth_ledger::planted::{Fault, is_planted};
-use berth_ledger::{AllocationId, Change, EndState, GpuUuid, Kind, Node, NodeName, Outcome, Time};
+use berth_ledger::{
+    Allocation, AllocationId, ApplyError, Change, EndState, GpuUuid, Kind, Ledger, Node, NodeName, Outcome, Time,
+    Transaction,
+};
 
-use crate::SchedulerError;
-use crate::scheduler::idempotency::record_key;
-use crate::scheduler::lifecycle::renewals;
-use crate::scheduler::lifecycle::stop::stop;
-use crate::scheduler::liveness::describe::edit_condition;
-use crate::scheduler::windows::give_up_on_silent_nodes;
-use crate::scheduler::{Scheduler, WriteContext, WriteResult};
+use super::maintenance::{MaintenanceWindow, book_maintenance};
+use crate::error::{SchedulerError, StateError, UnfinishedError};
+use crate::reservation::running_reservation;
+use crate::scheduler::idempotency::{
+    WriteContext, WriteResult, decide_unless_refused, is_key_used, record_key, write_once,
+};
+use crate::scheduler::lifecycle::{give_up_on_silent_nodes, stop};
+use crate::scheduler::node_condition::{edit_condition, node_is};
+use crate::scheduler::repair::move_bookings_off;
+use crate::scheduler::sessions::NodeSessions;
+use crate::scheduler::view::LedgerView;
 
-/// `gpu` is a UUID or an index; `None` means the whole node.
+/// How much of an unknown GPU's name an error repeats.
+const MAX_ECHOED_CHARS: usize = 100;
+
+/// `gpu` is a UUID or an index. `None` means the whole node.
 #[derive(Clone, Debug)]
 pub enum NodeOperation {
     Drain {
         gpu: Option<String>,
         reason: String,
     },
-    /// For a window only, which takes its place in the calendar. No `start` means now.
+    /// Drains for one window only, which is booked in the calendar. No `start` means now.
     DrainFor {
         gpu: Option<String>,
         reason: String,
@@ -34,167 +44,200 @@ pub enum NodeOperation {
     Remove,
 }
 
-impl Scheduler {
-    /// Returns the allocations that held the hardware.
-    pub fn operate_on_node(
-        &mut self,
-        write: &WriteContext,
-        name: &NodeName,
-        order: NodeOperation,
-    ) -> Result<Vec<AllocationId>, SchedulerError> {
-        if self.ledger.idempotency_record(write.key_digest()).is_some() {
-            return self.once(write, |_, _| Ok(WriteResult::default())).map(|_| Vec::new());
-        }
-        let checked = self.check_operation(name, &order);
-        let (node, gpu) = match order {
-            // Its one entry has the key, so a retry can be told its own cause.
-            NodeOperation::DrainFor { .. } if checked.is_ok() => checked?,
-            _ => self.unless_refused(write, |_, _| checked)?,
-        };
-        let one_gpu = gpu.is_some();
-        let holds_it = |placement: &berth_ledger::Placement| {
-            let mut gpus = placement.shares.iter().flat_map(|share| &share.gpus);
-            gpu.as_ref().is_none_or(|uuid| gpus.any(|held| held.uuid == *uuid))
-        };
-        let holders =
-            self.ledger.holders(name).filter(|holder| holder.placement().is_some_and(|placement| holds_it(placement)));
-        let affected: Vec<_> = holders.map(|holder| holder.id).collect();
+/// An operation takes several entries. The key goes in the last, so that a retry finishes what a failover cut short.
+pub fn operate_on_node(
+    view: &mut LedgerView,
+    sessions: &mut NodeSessions,
+    write: &WriteContext,
+    name: &NodeName,
+    operation: NodeOperation,
+) -> Result<Vec<AllocationId>, SchedulerError> {
+    if is_key_used(view.ledger(), write) {
+        return write_once(view, write, |_| Ok(WriteResult::default())).map(|_| Vec::new());
+    }
+    let checked = check_operation(view.ledger(), sessions, name, &operation);
+    let (node, gpu) = match (&operation, checked) {
+        // Its one entry has the key, so a retry can be told its own cause.
+        (NodeOperation::DrainFor { .. }, Ok(target)) => target,
+        (_, checked) => decide_unless_refused(view, write, |_| checked)?,
+    };
+    let affected = holders_of(view.ledger(), name, gpu.as_ref());
 
-        // The key goes in the last entry, so that a retry finishes an order that a failover cut short.
-        match order.clone() {
-            NodeOperation::DrainFor { reason, start, until, .. } => {
-                self.notices.push(format!("operator {} asks for node {name}: {order:?}", write.user));
-                return self.book_maintenance(write, (&node, gpu.as_ref()), (start, until), &reason);
-            }
-            NodeOperation::Drain { reason, .. } => self.decide(|transaction, _| {
-                edit_condition(transaction, name, |condition| condition.add_drain(gpu, &reason))
-            })?,
-            NodeOperation::Resume { .. } => self.decide(|transaction, _| {
-                let now = transaction.ledger().header().time;
-                edit_condition(transaction, name, |condition| match gpu {
-                    Some(gpu) => {
-                        condition.gpu_drains.remove(&gpu);
-                        condition.resumed_gpus.insert(gpu, now);
-                    }
-                    None if is_planted(Fault::ResumeReturnsGpus) => {
-                        (condition.drain, condition.gpu_drains) = Default::default()
-                    }
-                    None => (condition.drain, condition.clash) = Default::default(),
-                })
-            })?,
-            NodeOperation::DeclareDead => {
-                let (going_on, ending): (Vec<_>, Vec<_>) =
-                    affected.iter().partition(|&&id| self.survives_node_death(id, name));
-                self.declare_dead(name, &ending)?;
-                self.reported.extend(going_on);
-            }
-            NodeOperation::Remove => self.declare_dead(name, &affected)?,
+    match &operation {
+        &NodeOperation::DrainFor { ref reason, start, until, .. } => {
+            view.notify(format!("operator {} asks for node {name}: {operation:?}", write.user));
+            let window = MaintenanceWindow { node: &node, gpu: gpu.as_ref(), start, until, reason };
+            return book_maintenance(view, sessions, write, window);
         }
-        self.move_bookings_off(name, false);
-        let finished = self.decide(|transaction, contacts| {
-            if matches!(order, NodeOperation::Resume { .. }) {
-                let is_under_way = |id: &&AllocationId| {
-                    let window =
-                        transaction.ledger().allocation(**id).filter(|it| it.submission.kind == Kind::Maintenance);
-                    window.is_some_and(|it| {
-                        it.run().is_some() && it.held_shares().all(|share| share.cores.is_empty() == one_gpu)
-                    })
-                };
-                for &id in Vec::from_iter(affected.iter().filter(is_under_way)) {
-                    stop(
-                        transaction,
-                        contacts,
-                        id,
-                        Outcome::new(EndState::Completed, format!("ended by {}", write.user)),
-                    )?;
-                }
-            }
-            if matches!(order, NodeOperation::Remove) {
-                for id in Vec::from_iter(transaction.ledger().holders(name).map(|holder| holder.id)) {
-                    let reason = format!("node {name} was removed, and no other had room in its window");
-                    // It may have ended with its reservation.
-                    if transaction.ledger().live(id)?.is_live() {
-                        stop(transaction, contacts, id, Outcome::new(EndState::NodeFail, reason))?;
-                    }
-                }
-                transaction.apply(Change::RemoveNode(name.clone()))?;
-            }
-            record_key(transaction, write, WriteResult::default())
+        NodeOperation::Drain { reason, .. } => view.decide(|transaction| {
+            edit_condition(transaction, name, |condition| condition.add_drain(gpu.clone(), reason))
+        })?,
+        NodeOperation::Resume { .. } => view.decide(|transaction| clear_drain(transaction, name, gpu.clone()))?,
+        NodeOperation::DeclareDead => {
+            let (surviving, ending): (Vec<_>, Vec<_>) =
+                affected.iter().partition(|&&id| survives_node_death(view.ledger(), id, name));
+            declare_dead(view, sessions, name, &ending)?;
+            view.agenda_mut().schedule_report_checks(surviving);
+        }
+        NodeOperation::Remove => declare_dead(view, sessions, name, &affected)?,
+    }
+    move_bookings_off(view, sessions, name, false);
+
+    let finished = view.decide(|transaction| {
+        match operation {
+            NodeOperation::Resume { .. } => end_maintenance(transaction, sessions, write, &affected, gpu.is_some())?,
+            NodeOperation::Remove => remove(transaction, sessions, name)?,
+            _ => {}
+        }
+        record_key(transaction, write, WriteResult::default())
+    });
+    finished.map_err(UnfinishedError::PartlyDone)?;
+    view.notify(format!("operator {} ordered for node {name}: {operation:?}", write.user));
+    Ok(affected)
+}
+
+pub fn check_removal(
+    view: &mut LedgerView,
+    sessions: &NodeSessions,
+    write: &WriteContext,
+    name: &NodeName,
+) -> Result<bool, SchedulerError> {
+    if is_key_used(view.ledger(), write) {
+        return Ok(false);
+    }
+    let checked = check_operation(view.ledger(), sessions, name, &NodeOperation::Remove);
+    decide_unless_refused(view, write, |_| checked).map(|_| true)
+}
+
+pub fn confirm_resume(view: &mut LedgerView, name: &NodeName, gpu: &GpuUuid, at: Time) {
+    if node_is(view.ledger(), name, |condition| condition.resumed_gpus.get(gpu) == Some(&at)) {
+        view.decide_or_report(|transaction| {
+            edit_condition(transaction, name, |condition| _ = condition.resumed_gpus.remove(gpu))
         });
-        finished
-            .map_err(|cause| SchedulerError::Unfinished(format!("the order is carried out only in part: {cause}")))?;
-        self.notices.push(format!("operator {} ordered for node {name}: {order:?}", write.user));
-        Ok(affected)
-    }
-
-    /// Refuses as [`NodeOperation::Remove`] would, and changes no node. False for a retry of one that is done.
-    pub fn check_removal(&mut self, write: &WriteContext, name: &NodeName) -> Result<bool, SchedulerError> {
-        if self.ledger.idempotency_record(write.key_digest()).is_some() {
-            return Ok(false);
-        }
-        let checked = self.check_operation(name, &NodeOperation::Remove);
-        self.unless_refused(write, |_, _| checked).map(|_| true)
-    }
-
-    /// All that can refuse an order, since it takes several entries. Returns the node, and the GPU that it names.
-    fn check_operation(
-        &self,
-        name: &NodeName,
-        order: &NodeOperation,
-    ) -> Result<(Arc<Node>, Option<GpuUuid>), SchedulerError> {
-        let node = self.ledger.fleet().node(name.as_str()).ok_or_else(|| SchedulerError::UnknownNode(name.clone()))?;
-        let gpu = match order {
-            NodeOperation::Drain { gpu: Some(gpu), .. } | NodeOperation::DrainFor { gpu: Some(gpu), .. } => {
-                Some(find_gpu(node, gpu)?)
-            }
-            // One that has left the node keeps its drain, in case it returns.
-            NodeOperation::Resume { gpu: Some(gpu) } => {
-                match node.condition.gpu_drains.keys().find(|it| it.as_str() == gpu) {
-                    Some(drained) => Some(drained.clone()),
-                    None => Some(find_gpu(node, gpu)?),
-                }
-            }
-            NodeOperation::DeclareDead | NodeOperation::Remove if self.contacts.is_connected(name) => {
-                let advice = format!("the agent of node {name} is connected; drain the node, and stop its agent first");
-                return Err(SchedulerError::WrongState(advice));
-            }
-            _ => None,
-        };
-        Ok((node.clone(), gpu))
-    }
-
-    /// The agent has heard of the resume that was ordered `at` that time.
-    pub fn confirm_resume(&mut self, name: &NodeName, gpu: &GpuUuid, at: Time) {
-        let node = self.ledger.fleet().node(name.as_str());
-        if node.is_some_and(|node| node.condition.resumed_gpus.get(gpu) == Some(&at)) {
-            self.decide_or_report(|transaction, _| {
-                edit_condition(transaction, name, |condition| _ = condition.resumed_gpus.remove(gpu))
-            });
-        }
-    }
-
-    /// A running reservation goes on with its other nodes.
-    fn survives_node_death(&self, id: AllocationId, dying: &NodeName) -> bool {
-        let is_left = |name: &NodeName| self.ledger.fleet().node(name.as_str()).is_some_and(|it| !it.condition.dead);
-        self.ledger.allocation(id).is_some_and(|it| {
-            renewals::running_reservation(it).is_some()
-                && it.held_shares().any(|share| share.node != *dying && is_left(&share.node))
-        })
-    }
-
-    fn declare_dead(&mut self, name: &NodeName, holders: &[AllocationId]) -> Result<(), SchedulerError> {
-        self.decide(|transaction, contacts| {
-            edit_condition(transaction, name, |condition| (condition.silent, condition.dead) = (true, true))?;
-            holders.iter().try_for_each(|&id| give_up_on_silent_nodes(transaction, contacts, id))
-        })?;
-        self.contacts.forget(name);
-        Ok(())
     }
 }
 
+/// Makes every check that can refuse an operation, before its first entry. Returns the node, and the GPU that it names.
+fn check_operation(
+    ledger: &Ledger,
+    sessions: &NodeSessions,
+    name: &NodeName,
+    operation: &NodeOperation,
+) -> Result<(Arc<Node>, Option<GpuUuid>), SchedulerError> {
+    let node = ledger.fleet().node(name.as_str()).ok_or_else(|| SchedulerError::UnknownNode(name.clone()))?;
+    let gpu = match operation {
+        NodeOperation::Drain { gpu: Some(gpu), .. } | NodeOperation::DrainFor { gpu: Some(gpu), .. } => {
+            Some(find_gpu(node, gpu)?)
+        }
+        // A GPU that has left the node keeps its drain in case it returns, so it can still be resumed.
+        NodeOperation::Resume { gpu: Some(gpu) } => {
+            match node.condition.gpu_drains.keys().find(|drained| drained.as_str() == gpu) {
+                Some(drained) => Some(drained.clone()),
+                None => Some(find_gpu(node, gpu)?),
+            }
+        }
+        NodeOperation::DeclareDead | NodeOperation::Remove if sessions.is_connected(name) => {
+            return Err(StateError::AgentConnected(name.clone()).into());
+        }
+        _ => None,
+    };
+    Ok((node.clone(), gpu))
+}
+
 fn find_gpu(node: &Node, wanted: &str) -> Result<GpuUuid, SchedulerError> {
-    let gpu = node.spec.gpus.iter().find(|gpu| gpu.uuid.as_str() == wanted || wanted.parse() == Ok(gpu.index));
-    let unknown =
-        || SchedulerError::UnknownGpu { node: node.spec.name.clone(), gpu: wanted.chars().take(100).collect() };
-    Ok(gpu.ok_or_else(unknown)?.uuid.clone())
+    match node.spec.gpus.iter().find(|gpu| gpu.uuid.as_str() == wanted || wanted.parse() == Ok(gpu.index)) {
+        Some(gpu) => Ok(gpu.uuid.clone()),
+        None => Err(SchedulerError::UnknownGpu {
+            node: node.spec.name.clone(),
+            gpu: wanted.chars().take(MAX_ECHOED_CHARS).collect(),
+        }),
+    }
+}
+
+/// The allocations that hold the GPU, or with no GPU named, any part of the node.
+fn holders_of(ledger: &Ledger, node: &NodeName, gpu: Option<&GpuUuid>) -> Vec<AllocationId> {
+    let holds_it = |holder: &Allocation| {
+        holder.placement().is_some_and(|placement| {
+            let mut gpus = placement.shares.iter().flat_map(|share| &share.gpus);
+            gpu.is_none_or(|uuid| gpus.any(|held| held.uuid == *uuid))
+        })
+    };
+    ledger.holders(node).filter(|holder| holds_it(holder)).map(|holder| holder.id).collect()
+}
+
+/// Resuming a node leaves its GPUs' own drains in place.
+fn clear_drain(transaction: &mut Transaction, name: &NodeName, gpu: Option<GpuUuid>) -> Result<(), ApplyError> {
+    let now = transaction.ledger().header().time;
+    edit_condition(transaction, name, |condition| match gpu {
+        Some(gpu) => {
+            condition.gpu_drains.remove(&gpu);
+            condition.resumed_gpus.insert(gpu, now);
+        }
+        None if is_planted(Fault::ResumeReturnsGpus) => {
+            condition.drain = None;
+            condition.gpu_drains.clear();
+        }
+        None => {
+            condition.drain = None;
+            condition.clash = None;
+        }
+    })
+}
+
+/// Ends the maintenance that is under way on just the GPU, or on the whole node.
+fn end_maintenance(
+    transaction: &mut Transaction,
+    sessions: &NodeSessions,
+    write: &WriteContext,
+    holders: &[AllocationId],
+    is_for_one_gpu: bool,
+) -> Result<(), ApplyError> {
+    let is_under_way = |id: &AllocationId| {
+        transaction.ledger().allocation(*id).is_some_and(|holder| {
+            // The maintenance of one GPU holds no cores.
+            let has_same_scope = holder.held_shares().all(|share| share.cores.is_empty() == is_for_one_gpu);
+            holder.submission.kind == Kind::Maintenance && holder.run().is_some() && has_same_scope
+        })
+    };
+    for id in Vec::from_iter(holders.iter().copied().filter(is_under_way)) {
+        stop(transaction, sessions, id, Outcome::new(EndState::Completed, format!("ended by {}", write.user)))?;
+    }
+    Ok(())
+}
+
+/// A running reservation goes on with its other nodes.
+fn survives_node_death(ledger: &Ledger, id: AllocationId, dying: &NodeName) -> bool {
+    let is_left = |name: &NodeName| name != dying && node_is(ledger, name, |condition| !condition.dead);
+    ledger.allocation(id).is_some_and(|holder| {
+        running_reservation(holder).is_some() && holder.held_shares().any(|share| is_left(&share.node))
+    })
+}
+
+fn declare_dead(
+    view: &mut LedgerView,
+    sessions: &mut NodeSessions,
+    name: &NodeName,
+    holders: &[AllocationId],
+) -> Result<(), ApplyError> {
+    view.decide(|transaction| {
+        edit_condition(transaction, name, |condition| {
+            condition.silent = true;
+            condition.dead = true;
+        })?;
+        holders.iter().try_for_each(|&id| give_up_on_silent_nodes(transaction, sessions, id))
+    })?;
+    sessions.forget(name);
+    Ok(())
+}
+
+/// Fails whatever could not be moved off the node, and takes the node out of the ledger.
+fn remove(transaction: &mut Transaction, sessions: &NodeSessions, name: &NodeName) -> Result<(), ApplyError> {
+    for id in Vec::from_iter(transaction.ledger().holders(name).map(|holder| holder.id)) {
+        // It may have ended with its reservation.
+        if transaction.ledger().live(id)?.is_live() {
+            let reason = format!("node {name} was removed, and no other had room in its window");
+            stop(transaction, sessions, id, Outcome::new(EndState::NodeFail, reason))?;
+        }
+    }
+    transaction.apply(Change::RemoveNode(name.clone()))
 }

@@ -1,66 +1,74 @@
-//! Admits a new policy, and keeps the nodes in the partitions that it lists them in.
+//! Admits a new policy or graph, and keeps the nodes in the partitions that the policy lists them in.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
-use berth_ledger::{Change, InvalidPolicy, Label, Ledger, NodeName, NodeSpec, Policy};
+use berth_ledger::{Change, Graph, InvalidPolicy, Ledger, Policy};
 
-use crate::SchedulerError;
-use crate::scheduler::sessions::silence::NodeSessions;
-use crate::scheduler::{Scheduler, WriteContext, WriteResult};
+use crate::error::SchedulerError;
+use crate::scheduler::idempotency::{WriteContext, WriteResult, write_once};
+use crate::scheduler::liveness::update_node;
+use crate::scheduler::sessions::NodeSessions;
+use crate::scheduler::view::LedgerView;
 
-impl Scheduler {
-    pub fn set_policy(&mut self, write: &WriteContext, policy: Policy) -> Result<WriteResult, SchedulerError> {
-        self.capacity_freed = true;
-        let regroups = policy.sharing.partitions != self.ledger.policy().sharing.partitions;
-        let changes_access = policy.sharing != self.ledger.policy().sharing;
-        let written = self.once(write, |transaction, contacts| {
-            policy.validate()?;
-            check_nodes(transaction.ledger(), contacts, &policy)?;
-            transaction.apply(Change::SetPolicy(policy.with_changed_keys_set()))?;
-            Ok(WriteResult::default())
-        })?;
-        if changes_access {
-            self.troubled.extend(self.ledger.fleet().nodes().map(|node| node.spec.name.clone()));
-        }
-        if regroups {
-            self.review_all();
-            // A node that is out of reach is described again when its agent returns.
-            let nodes = self.ledger.fleet().nodes().filter(|node| !node.condition.silent);
-            for name in Vec::from_iter(nodes.map(|node| node.spec.name.clone())) {
-                // The policy has taken effect, so this is no answer for its caller.
-                if let Err(cause) = self.describe_node(&name) {
-                    self.notices.push(format!("node {name} keeps its earlier partitions: {cause}"));
-                }
-            }
-        }
-        Ok(written)
-    }
-}
-
-fn check_nodes(ledger: &Ledger, contacts: &NodeSessions, policy: &Policy) -> Result<(), InvalidPolicy> {
-    ledger.fleet().nodes().try_for_each(|node| {
-        let name = &node.spec.name;
-        let own =
-            contacts.session(name).map(|session| session.inventory.spec.partitions.clone()).unwrap_or_else(|| {
-                &node.spec.partitions - &BTreeSet::from_iter(ledger.policy().sharing.partitions_of(name))
-            });
-        partitions_under(policy, name, own).map(drop).map_err(|cause| InvalidPolicy { key: "partitions".into(), cause })
+pub fn set_graph(view: &mut LedgerView, write: &WriteContext, graph: Graph) -> Result<WriteResult, SchedulerError> {
+    view.agenda_mut().note_capacity_freed();
+    write_once(view, write, |transaction| {
+        graph.validate()?;
+        transaction.apply(Change::SetGraph(Arc::new(graph)))?;
+        Ok(WriteResult::default())
     })
 }
 
-/// A node's own partitions and those that the policy lists it in, or why they are too many.
-pub(crate) fn partitions_under(
-    policy: &Policy,
-    node: &NodeName,
-    mut own: BTreeSet<Label>,
-) -> Result<BTreeSet<Label>, String> {
-    let (named_itself, most) = (own.len(), NodeSpec::MAX_LABELS as usize);
-    own.extend(policy.sharing.partitions_of(node));
-    match own.len() {
-        count if count > most.max(named_itself) => Err(format!(
-            "with the {named_itself} in its own settings, the policy puts node {node} in {count} partitions; \
-             a node may be in up to {most}"
-        )),
-        _ => Ok(own),
+pub fn set_policy(
+    view: &mut LedgerView,
+    sessions: &NodeSessions,
+    write: &WriteContext,
+    policy: Policy,
+) -> Result<WriteResult, SchedulerError> {
+    view.agenda_mut().note_capacity_freed();
+    let old_sharing = &view.ledger().policy().sharing;
+    let changes_partitions = policy.sharing.partitions != old_sharing.partitions;
+    let may_change_access = policy.sharing != *old_sharing;
+
+    let result = write_once(view, write, |transaction| {
+        policy.validate()?;
+        check_partition_counts(transaction.ledger(), sessions, &policy)?;
+        transaction.apply(Change::SetPolicy(policy.with_changed_keys_set()))?;
+        Ok(WriteResult::default())
+    })?;
+
+    if may_change_access {
+        let all_nodes = Vec::from_iter(view.ledger().fleet().nodes().map(|node| node.spec.name.clone()));
+        view.agenda_mut().schedule_repairs(all_nodes);
     }
+    if changes_partitions {
+        view.review_whole_queue();
+        update_partitions_of_nodes(view, sessions);
+    }
+    Ok(result)
+}
+
+/// A silent node is left out. It is updated when its agent returns.
+fn update_partitions_of_nodes(view: &mut LedgerView, sessions: &NodeSessions) {
+    let nodes = view.ledger().fleet().nodes().filter(|node| !node.condition.silent);
+    for name in Vec::from_iter(nodes.map(|node| node.spec.name.clone())) {
+        // The policy has taken effect, so a failure here must not be returned to its caller.
+        if let Err(cause) = update_node(view, sessions, &name) {
+            view.notify(format!("node {name} keeps its earlier partitions: {cause}"));
+        }
+    }
+}
+
+/// Refuses a policy that would put a node in too many partitions.
+fn check_partition_counts(ledger: &Ledger, sessions: &NodeSessions, policy: &Policy) -> Result<(), InvalidPolicy> {
+    for node in ledger.fleet().nodes() {
+        let name = &node.spec.name;
+        let own = match sessions.session(name) {
+            Some(session) => session.inventory().spec.partitions.clone(),
+            None => &node.spec.partitions - &BTreeSet::from_iter(ledger.policy().sharing.partitions_of(name)),
+        };
+        policy.sharing.all_partitions_of(name, own)?;
+    }
+    Ok(())
 }

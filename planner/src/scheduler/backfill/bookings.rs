@@ -1,104 +1,110 @@
-//! Starts the flexible bookings that fit now, and places the first few afresh.
+//! Starts the flexible bookings that fit now, and places the earliest few afresh.
 
 use std::ops::Bound::{Excluded, Unbounded};
-use std::sync::Arc;
 
-use berth_ledger::{Action, Allocation, AllocationId, MoveCause, Share, Span, Start, Time, Window};
+use berth_ledger::{Action, Allocation, AllocationId, Ledger, MoveCause, Share, Span, Start, Time, Window};
 
-use super::{FailedShapes, SEARCH_EFFORT};
-use crate::PlanContext;
-use crate::placement::placer::Placer;
-use crate::scheduler::Scheduler;
-use crate::scheduler::lifecycle::booking::{MoveError, book, earliest_placement, plan_context};
+use super::effort::{FailedShapes, LOOK_EFFORT, SEARCH_EFFORT};
+use crate::placement::{Placer, PlanContext};
+use crate::scheduler::lifecycle::{MoveError, book, earliest_placement, plan_context};
+use crate::scheduler::sessions::NodeSessions;
+use crate::scheduler::view::LedgerView;
 
-/// How many of the first flexible bookings are placed afresh.
+/// How many of the earliest flexible bookings are placed afresh.
 const FRONT_BOOKINGS: usize = 16;
 
-/// The bookings still to be tried, the oldest request last. By order of start, a long job would be offered every gap
-/// after all the short ones that came later.
-pub(crate) struct FitsNowStage(Vec<AllocationId>);
-
-#[derive(Default)]
-pub(crate) struct FrontStage {
-    last: Option<(Time, AllocationId)>,
-    done: usize,
+/// Tries the oldest request first. By order of start, a long job would be offered each gap only after all the short jobs
+/// that were submitted later.
+pub(super) struct StartBookings {
+    newest_first: Vec<AllocationId>,
 }
 
-impl Scheduler {
-    pub(crate) fn bookings_by_age(&self) -> FitsNowStage {
-        let mut ids = Vec::from_iter(self.ledger.booked_by_start().iter().map(|&(_, id)| id));
-        ids.sort_unstable_by(|one, other| other.cmp(one));
-        FitsNowStage(ids)
+impl StartBookings {
+    pub fn new(ledger: &Ledger) -> Self {
+        let mut newest_first = Vec::from_iter(ledger.booked_by_start().iter().map(|&(_, id)| id));
+        newest_first.sort_unstable_by(|one, other| other.cmp(one));
+        Self { newest_first }
     }
 
     /// Returns the effort that it took, or `None` if there is no further booking.
-    pub(crate) fn start_next_booking(&mut self, stage: &mut FitsNowStage, failed: &mut FailedShapes) -> Option<usize> {
-        let (id, now) = (stage.0.pop()?, self.now());
-        let Some((booked, start)) = self.movable_to(id, now).filter(|(booked, _)| !failed.rules_out(booked)) else {
-            return Some(1);
+    pub fn step(&mut self, view: &mut LedgerView, sessions: &NodeSessions, failed: &mut FailedShapes) -> Option<usize> {
+        let (id, now) = (self.newest_first.pop()?, view.now());
+        let Some((booked, start)) = movable_to(view.ledger(), id, now).filter(|(booked, _)| !failed.rules_out(booked))
+        else {
+            return Some(LOOK_EFFORT);
         };
-        if self.has_room_until(booked, start) {
-            self.move_earlier(id, now);
+        if has_room_until(view.plan_context(), sessions, booked, start) {
+            move_earlier(view, sessions, id, now);
         } else if booked.request().options.within.is_none() && start >= now + booked.request().limit {
+            // Its own booking was not in its way, so others of its shape would fail too.
             failed.add(booked);
         }
         Some(SEARCH_EFFORT)
     }
+}
 
+#[derive(Default)]
+pub(super) struct MoveFront {
+    last_seen: Option<(Time, AllocationId)>,
+    tried: usize,
+}
+
+impl MoveFront {
     /// Returns the effort that it took, or `None` if the front has been placed.
-    pub(crate) fn move_next_booking(&mut self, stage: &mut FrontStage) -> Option<usize> {
-        let after = stage.last.unwrap_or((Time::MIN, AllocationId(0))).max((self.now(), AllocationId(u64::MAX)));
-        let next = self.ledger.booked_by_start().range((Excluded(after), Unbounded)).next();
-        let &(start, id) = next.filter(|_| stage.done < FRONT_BOOKINGS)?;
-        stage.last = Some((start, id));
+    pub fn step(&mut self, view: &mut LedgerView, sessions: &NodeSessions) -> Option<usize> {
+        if self.tried >= FRONT_BOOKINGS {
+            return None;
+        }
+        let last_due = (view.now(), AllocationId(u64::MAX));
+        let after = self.last_seen.map_or(last_due, |last_seen| last_seen.max(last_due));
+        let &(start, id) = view.ledger().booked_by_start().range((Excluded(after), Unbounded)).next()?;
+        self.last_seen = Some((start, id));
         let latest = start - Span::from_millis(1);
-        let Some((booked, _)) = self.movable_to(id, latest) else { return Some(1) };
-        stage.done += 1;
-        if self.may_start_sooner(booked, Window { start: latest, end: start }) {
-            self.move_earlier(id, latest);
+        let Some((booked, _)) = movable_to(view.ledger(), id, latest) else { return Some(LOOK_EFFORT) };
+        self.tried += 1;
+        if may_start_sooner(view.plan_context(), sessions, booked, Window { start: latest, end: start }) {
+            move_earlier(view, sessions, id, latest);
         }
         Some(SEARCH_EFFORT)
     }
+}
 
-    /// A booking and its start, if `time` is sooner and its terms allow it. One whose time has come is never moved.
-    fn movable_to(&self, id: AllocationId, time: Time) -> Option<(&Arc<Allocation>, Time)> {
-        let booked = self.ledger.allocation(id)?;
-        let start = booked.placement()?.window.start;
-        let too_early = matches!(booked.request().start, Start::NotBefore(first) if first > time);
-        let may_move = booked.held.is_none() && booked.is_movable();
-        (may_move && time < start && !too_early).then_some((booked, start))
-    }
+/// A booking and its start, if `time` is sooner and its request allows it. One whose time has come is never moved.
+fn movable_to(ledger: &Ledger, id: AllocationId, time: Time) -> Option<(&Allocation, Time)> {
+    let booked = ledger.allocation(id)?;
+    let start = booked.placement()?.window.start;
+    let is_too_early = matches!(booked.request().start, Start::NotBefore(first) if first > time);
+    let may_move = booked.held.is_none() && booked.is_movable();
+    (may_move && time < start && !is_too_early).then_some((booked, start))
+}
 
-    /// A booking is in its own way only on a node that has room just before it. Without such a node, it need not be
-    /// taken back for the search.
-    fn may_start_sooner(&self, booked: &Allocation, just_before: Window) -> bool {
-        let (site, request) = (PlanContext::of(&self.ledger, self.now()), booked.request());
-        let has_room = |share: &Share| {
-            let free = site.calendar.timeline(&share.node).map(|timeline| timeline.free_during(just_before, site.now));
-            free.is_some_and(|free| !free.cores.is_empty() && (share.gpus.is_empty() || !free.gpus.is_empty()))
-        };
-        request.resources.nested.is_some()
-            || request.options.within.is_some()
-            || booked.placement().is_some_and(|placement| placement.shares.iter().any(has_room))
-            || earliest_placement(site, &self.contacts, booked, just_before.start).is_some()
-    }
+/// A booking is in its own way only on a node that has room just before it. Without such a node, a search can tell
+/// whether it could start sooner without unbooking it first.
+fn may_start_sooner(context: PlanContext, sessions: &NodeSessions, booked: &Allocation, just_before: Window) -> bool {
+    let has_room_just_before = |share: &Share| {
+        let free =
+            context.calendar.timeline(&share.node).map(|timeline| timeline.free_during(just_before, context.now));
+        free.is_some_and(|free| !free.cores.is_empty() && (share.gpus.is_empty() || !free.gpus.is_empty()))
+    };
+    booked.request().resources.nested.is_some()
+        || booked.request().options.within.is_some()
+        || booked.placement().is_some_and(|placement| placement.shares.iter().any(has_room_just_before))
+        || earliest_placement(context, sessions, booked, just_before.start).is_some()
+}
 
-    /// Cheaper than taking the booking back only to find that nothing is free.
-    fn has_room_until(&self, allocation: &Allocation, end: Time) -> bool {
-        Placer::new(PlanContext::of(&self.ledger, self.now()), allocation).is_ok_and(|placer| {
-            placer.search().is_ok_and(|search| placer.has_room_until(&search, end, &|node| self.contacts.reaches(node)))
-        })
-    }
+/// This is cheaper than unbooking it only to find that nothing is free.
+fn has_room_until(context: PlanContext, sessions: &NodeSessions, booked: &Allocation, end: Time) -> bool {
+    let Ok(placer) = Placer::new(context, booked) else { return false };
+    placer.search().is_ok_and(|search| placer.has_room_until(&search, end, &|node| sessions.reaches(node)))
+}
 
-    fn move_earlier(&mut self, id: AllocationId, latest: Time) {
-        let moved = self.decide(|transaction, contacts| {
-            transaction.update(id, Action::Unbook(MoveCause::PulledForward))?;
-            let placement =
-                earliest_placement(plan_context(transaction), contacts, transaction.ledger().live(id)?, latest);
-            Ok(book(transaction, contacts, id, placement.ok_or(MoveError::NoPlacement)?)?)
-        });
-        if let Err(MoveError::Refused(refusal)) = &moved {
-            self.plan_refused(id, refusal);
-        }
+fn move_earlier(view: &mut LedgerView, sessions: &NodeSessions, id: AllocationId, latest: Time) {
+    let moved = view.decide(|transaction| {
+        transaction.update(id, Action::Unbook(MoveCause::PulledForward))?;
+        let placement = earliest_placement(plan_context(transaction), sessions, transaction.ledger().live(id)?, latest);
+        Ok(book(transaction, sessions, id, placement.ok_or(MoveError::NoPlacement)?)?)
+    });
+    if let Err(MoveError::Refused(error)) = &moved {
+        view.report_refused_plan(id, error);
     }
 }

@@ -1,118 +1,104 @@
-//! The step from a placement to a booking or a start.
+//! Turns a placement into a booking, and starts it at once if it can.
 
 use std::sync::Arc;
 
 use berth_ledger::{
-    Action, Allocation, AllocationId, AllocationRecord, ApplyError, Change, Dependencies, Kind, Ledger, Placement,
-    Readiness, Time, Transaction,
+    Action, AllocationId, AllocationRecord, ApplyError, Change, Dependencies, Placement, Readiness, Time, Transaction,
 };
 
-use crate::PlanContext;
+use super::start::{is_ready_to_start, start};
 use crate::admission::request_mut;
-use crate::placement::placer::Placer;
-use crate::scheduler::sessions::silence::NodeSessions;
-use crate::scheduler::{launches, recovery};
-use crate::share::access::denied_access;
+use crate::placement::{Placer, PlanContext};
+use crate::scheduler::sessions::NodeSessions;
 
-/// Why a booking stays as it was. It ends the transaction that tried to move it, undoing that.
-pub(crate) enum MoveError {
+/// Why a booking could not be made or moved. It ends the transaction that tried, which undoes the try.
+#[derive(Debug, thiserror::Error)]
+pub enum MoveError {
+    #[error("there is no placement for it")]
     NoPlacement,
-    Refused(ApplyError),
-}
-
-impl From<ApplyError> for MoveError {
-    fn from(refusal: ApplyError) -> Self {
-        Self::Refused(refusal)
-    }
+    #[error(transparent)]
+    Refused(#[from] ApplyError),
 }
 
 /// The ledger as a transaction has it so far.
-pub(crate) fn plan_context<'a>(transaction: &'a Transaction) -> PlanContext<'a> {
+pub fn plan_context<'a>(transaction: &'a Transaction) -> PlanContext<'a> {
     PlanContext::of(transaction.ledger(), transaction.ledger().header().time)
 }
 
 /// The earliest placement that starts by `latest`, on nodes that this leader reaches.
-pub(crate) fn earliest_placement(
-    site: PlanContext,
-    contacts: &NodeSessions,
+pub fn earliest_placement(
+    context: PlanContext,
+    sessions: &NodeSessions,
     allocation: &AllocationRecord,
     latest: Time,
 ) -> Option<Placement> {
-    let placer = Placer::new(site, allocation).ok()?;
-    placer.earliest(&placer.search().ok()?, latest, &|node| contacts.reaches(node))
-}
-
-/// Books again, within its promise, one that this transaction has taken back.
-pub(crate) fn rebook_as_promised(
-    transaction: &mut Transaction,
-    contacts: &NodeSessions,
-    id: AllocationId,
-) -> Result<(), MoveError> {
-    let allocation = transaction.ledger().live(id)?;
-    let promised = allocation.promise.map_or(Time::MAX, |promise| promise.start_by());
-    let placement =
-        earliest_placement(plan_context(transaction), contacts, allocation, promised).ok_or(MoveError::NoPlacement)?;
-    Ok(book(transaction, contacts, id, placement)?)
+    let placer = Placer::new(context, allocation).ok()?;
+    placer.earliest(&placer.search().ok()?, latest, &|node| sessions.reaches(node))
 }
 
 /// Books a queued allocation, or an array's next task, and starts it if its time has come and its nodes are ready.
-pub(crate) fn book(
+pub fn book(
     transaction: &mut Transaction,
-    contacts: &NodeSessions,
+    sessions: &NodeSessions,
     id: AllocationId,
     placement: Placement,
 ) -> Result<(), ApplyError> {
-    let (ledger, start) = (transaction.ledger(), placement.window.start);
-    let (queued, due) = (ledger.live(id)?, start <= plan_context(transaction).now);
+    let (ledger, start_time) = (transaction.ledger(), placement.window.start);
+    let queued = ledger.live(id)?;
+    let next_task = ledger.next_task(queued);
+    let is_due = start_time <= ledger.header().time;
     // Without a promise it is bound by its dependencies, and they may have been queued again since it was last booked.
-    let is_met = || matches!(ledger.readiness(queued, ledger.next_task(queued)), Readiness::Met(time) if time <= start);
-    if queued.promise.is_none() && !is_met() {
+    let dependencies_met = || matches!(ledger.readiness(queued, next_task), Readiness::Met(time) if time <= start_time);
+    if queued.promise.is_none() && !dependencies_met() {
         return Ok(());
     }
-    let id = match transaction.ledger().next_task(transaction.ledger().live(id)?) {
-        Some(index) => split_keeping_delays(transaction, id, index)?,
+    let id = match next_task {
+        Some(index) => split_task_keeping_delays(transaction, id, index)?,
         None => id,
     };
     transaction.update(id, Action::Book(Arc::new(placement)))?;
-    if due && is_ready_to_start(transaction.ledger(), contacts, transaction.ledger().live(id)?) {
-        launches::start(transaction, id)?;
+    if is_due && is_ready_to_start(transaction.ledger(), sessions, transaction.ledger().live(id)?) {
+        start(transaction, id)?;
     }
     Ok(())
 }
 
-/// Gives a waiting task of an array an id of its own.
-pub(crate) fn split_task(
+/// Books an allocation that this transaction has unbooked again, within its promise.
+pub fn rebook_as_promised(
     transaction: &mut Transaction,
-    array: AllocationId,
-    index: u32,
-) -> Result<AllocationId, ApplyError> {
-    let id = transaction.ledger().header().next_id;
-    transaction.apply(Change::SplitArrayTask { array, index, id }).map(|()| id)
+    sessions: &NodeSessions,
+    id: AllocationId,
+) -> Result<(), MoveError> {
+    let allocation = transaction.ledger().live(id)?;
+    let promised = allocation.promise.map_or(Time::MAX, |promise| promise.start_by());
+    let placement = earliest_placement(plan_context(transaction), sessions, allocation, promised);
+    Ok(book(transaction, sessions, id, placement.ok_or(MoveError::NoPlacement)?)?)
 }
 
-/// A task leaves its array's dependencies behind. A delay that has yet to pass goes with it, or it could be moved earlier.
-fn split_keeping_delays(
+/// Gives a waiting task of an array an id of its own.
+pub fn split_task(transaction: &mut Transaction, array: AllocationId, index: u32) -> Result<AllocationId, ApplyError> {
+    let id = transaction.ledger().header().next_id;
+    transaction.apply(Change::SplitArrayTask { array, index, id })?;
+    Ok(id)
+}
+
+/// A task leaves its array's dependencies behind. A delay that has yet to pass goes with it, or backfill could move the
+/// task too early.
+fn split_task_keeping_delays(
     transaction: &mut Transaction,
-    array: AllocationId,
+    array_id: AllocationId,
     index: u32,
 ) -> Result<AllocationId, ApplyError> {
-    let (now, whole) = (plan_context(transaction).now, transaction.ledger().live(array)?.clone());
-    let is_delayed = matches!(transaction.ledger().readiness(&whole, Some(index)), Readiness::Met(time) if time > now);
-    let id = split_task(transaction, array, index)?;
+    let ledger = transaction.ledger();
+    let array = ledger.live(array_id)?.clone();
+    let is_delayed =
+        matches!(ledger.readiness(&array, Some(index)), Readiness::Met(time) if time > ledger.header().time);
+    let id = split_task(transaction, array_id, index)?;
     if is_delayed {
-        let (mut task, all) =
-            (AllocationRecord::clone(transaction.ledger().live(id)?), &whole.request().options.dependencies);
+        let all = &array.request().options.dependencies;
+        let mut task = AllocationRecord::clone(transaction.ledger().live(id)?);
         request_mut(&mut task).options.dependencies = Dependencies { items: all.delays().collect(), any: all.any };
         transaction.update(id, Action::Amend(task.submission))?;
     }
     Ok(id)
-}
-
-pub(crate) fn is_ready_to_start(ledger: &Ledger, contacts: &NodeSessions, booked: &Allocation) -> bool {
-    let needs_no_agent = booked.submission.kind == Kind::Maintenance;
-    booked.held.is_none()
-        && booked.placement().is_some_and(|placement| needs_no_agent || contacts.reaches_all(placement))
-        && (needs_no_agent || !recovery::is_on_awaited_node(ledger, contacts, booked))
-        && booked.placement().is_some_and(|placement| denied_access(ledger, booked, placement).is_none())
-        && ledger.check_handed_over(booked).is_ok()
 }

@@ -1,77 +1,85 @@
-//! The first entry of a cluster's life, after `init` or `restore`.
+//! Makes the first entries of a cluster's life, after `init` or `restore`.
 
-use berth_ledger::{Action, AllocationId, Change, Epoch, ExceptionCause, JobHold, LedgerHeader, Phase, Span};
+use berth_ledger::{
+    Action, Allocation, AllocationId, ApplyError, Change, Epoch, ExceptionCause, JobHold, LedgerHeader, Phase, Span,
+    Transaction,
+};
 
-use crate::ClockSample;
-use crate::scheduler::Scheduler;
-use crate::scheduler::liveness::describe::edit_condition;
+use crate::scheduler::node_condition::edit_condition;
+use crate::scheduler::sessions::NodeSessions;
+use crate::scheduler::timekeeping::MajorityUtc;
+use crate::scheduler::view::LedgerView;
 
-/// More than any cluster issues, so a restored one skips every id given out since its backup.
+/// More ids than any cluster issues, so that a restored one skips every id given out since its backup.
 const IDS_PER_MILLISECOND: u64 = 100;
-
 const HOLDS_PER_ENTRY: usize = 1000;
+
+pub fn begin_epoch_if_new(view: &mut LedgerView, sessions: &mut NodeSessions, utc: MajorityUtc, entropy: u16) {
+    let header = view.ledger().header().clone();
+    if header.epoch != Epoch::default() && !header.restored {
+        return;
+    }
+    let began = utc.nearest(header.time).max(header.time);
+    let epoch = header.epoch.next(began, entropy);
+    let skipped_ids = if header.restored {
+        LedgerHeader::MIN_IDS_SKIPPED + began.since(header.time).millis() * IDS_PER_MILLISECOND
+    } else {
+        0
+    };
+    let next_id = AllocationId(header.next_id.0 + skipped_ids);
+    let nodes = Vec::from_iter(view.ledger().fleet().nodes().map(|node| node.spec.name.clone()));
+    hold_queued_jobs(view);
+    let allocations = Vec::from_iter(view.ledger().allocations_from(AllocationId(0)).cloned());
+
+    view.decide_or_report(|transaction| {
+        transaction.apply(Change::BeginEpoch { epoch, next_id })?;
+        for name in &nodes {
+            edit_condition(transaction, name, |condition| {
+                condition.unreconciled = true;
+                condition.silent = true;
+                condition.expected_back = true;
+                condition.silent_for = Span::ZERO;
+                condition.lost = false;
+                condition.last_heard.get_or_insert(header.time);
+            })?;
+        }
+        allocations.iter().try_for_each(|allocation| mark_restored(transaction, allocation))
+    });
+    nodes.iter().for_each(|name| sessions.restart_silence(name));
+}
+
+/// A million holds would be too many for one entry. These entries keep the backup's time and come before the new epoch,
+/// so a leader that takes over among them starts again from the same header.
+fn hold_queued_jobs(view: &mut LedgerView) {
+    let needs_hold =
+        |job: &Allocation| job.phase == Phase::Queued && job.submission.kind.is_job() && job.held.is_none();
+    let jobs = view.ledger().allocations_from(AllocationId(0)).filter(|job| needs_hold(job));
+    for ids in Vec::from_iter(jobs.map(|job| job.id)).chunks(HOLDS_PER_ENTRY) {
+        view.decide_at_or_report(view.ledger().header().time, |transaction| {
+            ids.iter().try_for_each(|&id| transaction.update(id, hold_as_restored()))
+        });
+    }
+}
 
 fn hold_as_restored() -> Action {
     Action::Hold(JobHold::new("it was waiting when the restored backup was taken, and may have run since"))
 }
 
-impl Scheduler {
-    /// A million would be too many for one entry. These keep the backup's time, and come before the new epoch, so a
-    /// leader that takes over among them starts again from the same header.
-    fn hold_queued_jobs(&mut self) {
-        let queued = self.ledger.allocations_from(AllocationId(0)).filter(|it| it.phase == Phase::Queued);
-        let ids = Vec::from_iter(queued.filter(|it| it.submission.kind.is_job() && it.held.is_none()).map(|it| it.id));
-        for ids in ids.chunks(HOLDS_PER_ENTRY) {
-            let held = self.decide_at(self.ledger.header().time, |transaction, _| {
-                ids.iter().try_for_each(|&id| transaction.update(id, hold_as_restored()))
-            });
-            self.notices.extend(held.err().map(|refusal| format!("the ledger refused a decision: {refusal}")));
+/// Holds whatever could start again, and drops the steps of what runs, since the backup's list of them is out of date.
+fn mark_restored(transaction: &mut Transaction, allocation: &Allocation) -> Result<(), ApplyError> {
+    let id = allocation.id;
+    match &allocation.phase {
+        Phase::Running(_) => transaction.update(id, Action::DropSteps),
+        Phase::Releasing(_, outcome) if outcome.requeue && allocation.held.is_none() => {
+            let reason = "it was being requeued when the restored backup was taken, and may have run since";
+            transaction.update(id, Action::Hold(JobHold::new(reason)))
         }
-    }
-
-    pub(crate) fn begin_epoch_if_new(&mut self, moment: ClockSample, entropy: u16) {
-        let header = self.ledger.header().clone();
-        if header.epoch != Epoch::default() && !header.restored {
-            return;
+        Phase::Queued | Phase::Booked(_) if allocation.submission.kind.is_job() && allocation.held.is_none() => {
+            if allocation.promise.is_some() {
+                transaction.update(id, Action::WaivePromise(ExceptionCause::Outage))?;
+            }
+            transaction.update(id, hold_as_restored())
         }
-        let utc = moment.utc.nearest(header.time).max(header.time);
-        let epoch = header.epoch.next(utc, entropy);
-        let skipped = LedgerHeader::MIN_IDS_SKIPPED + utc.since(header.time).millis() * IDS_PER_MILLISECOND;
-        let next_id = AllocationId(header.next_id.0 + if header.restored { skipped } else { 0 });
-        let nodes: Vec<_> = self.ledger.fleet().nodes().map(|node| node.spec.name.clone()).collect();
-        self.hold_queued_jobs();
-        let allocations: Vec<_> = self.ledger.allocations_from(AllocationId(0)).cloned().collect();
-
-        self.decide_or_report(|transaction, _| {
-            transaction.apply(Change::BeginEpoch { epoch, next_id })?;
-            for name in &nodes {
-                edit_condition(transaction, name, |condition| {
-                    (condition.silent, condition.expected_back, condition.unreconciled) = (true, true, true);
-                    (condition.silent_for, condition.lost) = (Span::ZERO, false);
-                    condition.last_heard.get_or_insert(header.time);
-                })?;
-            }
-            for allocation in allocations {
-                let id = allocation.id;
-                match &allocation.phase {
-                    Phase::Running(_) => transaction.update(id, Action::DropSteps)?,
-                    Phase::Releasing(_, outcome) if outcome.requeue && allocation.held.is_none() => {
-                        let reason = "it was being requeued when the restored backup was taken, and may have run since";
-                        transaction.update(id, Action::Hold(JobHold::new(reason)))?;
-                    }
-                    Phase::Queued | Phase::Booked(_)
-                        if allocation.submission.kind.is_job() && allocation.held.is_none() =>
-                    {
-                        if allocation.promise.is_some() {
-                            transaction.update(id, Action::WaivePromise(ExceptionCause::Outage))?;
-                        }
-                        transaction.update(id, hold_as_restored())?;
-                    }
-                    _ => {}
-                }
-            }
-            Ok(())
-        });
-        nodes.iter().for_each(|name| self.contacts.count_silence_from(name, Span::ZERO));
+        _ => Ok(()),
     }
 }

@@ -1,62 +1,49 @@
 //! Makes room for an exact window or a longer limit. Each flexible booking in the way is placed again once, within its
-//! promise; if one cannot be, nothing moves.
+//! promise. If one cannot be, nothing moves.
 
 use std::collections::BTreeSet;
+use std::convert::Infallible;
 
 use berth_ledger::{
-    Action, Allocation, AllocationId, ApplyError, MoveCause, Phase, Placement, Start, Time, Transaction, Window,
+    Action, Allocation, AllocationId, ApplyError, Ledger, MoveCause, Phase, Placement, Start, Time, Transaction, Window,
 };
 
-use crate::explain::conflicting_holds;
-use crate::placement::placer::Placer;
-use crate::scheduler::lifecycle::booking::{book, earliest_placement, plan_context, rebook_as_promised};
-use crate::scheduler::sessions::silence::NodeSessions;
-use crate::share::gpu_caps::GpuCaps;
+use crate::placement::{Placer, conflicting_holds};
+use crate::scheduler::lifecycle::{book, earliest_placement, plan_context, rebook_as_promised};
+use crate::scheduler::sessions::NodeSessions;
+use crate::share::GpuCaps;
 
-/// These bound the work of one request.
+/// These two bound the work that one request can cause.
 const MAX_MOVABLE: usize = 256;
 const MAX_TRIES: usize = 8;
 
-fn can_move(allocation: &Allocation) -> bool {
-    matches!(allocation.phase, Phase::Booked(_)) && allocation.is_movable() && allocation.held.is_none()
+/// Runs `trial`, and undoes its changes whatever it returns.
+pub fn dry_run<T>(transaction: &mut Transaction, trial: impl FnOnce(&mut Transaction) -> T) -> T {
+    let Err(result) = transaction.with_savepoint(|transaction| Err::<Infallible, _>(trial(transaction)));
+    result
 }
 
-/// Runs `try_it`, and undoes it whatever it finds.
-pub(crate) fn dry_run<T>(transaction: &mut Transaction, try_it: impl FnOnce(&mut Transaction) -> T) -> T {
-    transaction.with_savepoint(|transaction| Err::<std::convert::Infallible, _>(try_it(transaction))).unwrap_err()
-}
-
-/// Devices for a request with an exact start, whose present holders can all move.
-pub(crate) fn find_for_exact_window(
+/// Finds devices for a request with an exact start, whose present holders can all move. It changes nothing.
+pub fn find_for_exact_window(
     transaction: &mut Transaction,
-    contacts: &NodeSessions,
+    sessions: &NodeSessions,
     new: &Allocation,
 ) -> Option<Placement> {
     let Start::At(start) = new.request().start else { return None };
-    let ledger = transaction.ledger();
-    let window =
-        Window::starting(start, new.submission.kind.window_length_and_margin(new.request().limit, ledger.policy()).0);
-    let before_its_end = ledger.booked_by_start().range(..(window.end, AllocationId(0))).rev();
-    let in_the_way = before_its_end.filter_map(|&(_, id)| ledger.allocation(id)).filter(|other| {
-        can_move(other)
-            && other.request().options.within == new.request().options.within
-            && other.placement().is_some_and(|placement| placement.window.overlaps(window))
-    });
-    let mut movable: BTreeSet<_> = in_the_way.take(MAX_MOVABLE).map(|other| other.id).collect();
+    let mut movable = movable_during(transaction.ledger(), new, start);
     for _ in 0..MAX_TRIES {
-        movable.first()?;
+        if movable.is_empty() {
+            return None;
+        }
         let placement = dry_run(transaction, |transaction| {
-            movable
-                .iter()
-                .try_for_each(|&id| transaction.update(id, Action::Unbook(MoveCause::MadeRoom(new.id))))
-                .ok()?;
-            earliest_placement(plan_context(transaction), contacts, new, start)
+            for &id in &movable {
+                transaction.update(id, Action::Unbook(MoveCause::MadeRoom(new.id))).ok()?;
+            }
+            earliest_placement(plan_context(transaction), sessions, new, start)
         })?;
-        let take = |transaction: &mut Transaction| book(transaction, contacts, new.id, placement.clone());
-        match dry_run(transaction, |transaction| {
-            displace(transaction, contacts, new.id, (&placement, placement.window), take)
-        }) {
+        match dry_run(transaction, |transaction| displace_and_book(transaction, sessions, new.id, &placement)) {
             Ok(()) => return Some(placement),
+            // The next try leaves that booking where it is.
             Err(stuck) if movable.remove(&stuck) => {}
             Err(_) => return None,
         }
@@ -65,55 +52,83 @@ pub(crate) fn find_for_exact_window(
 }
 
 /// For a placement that [`find_for_exact_window`] gave.
-pub(crate) fn book_in_place_of_others(
+pub fn book_in_place_of_others(
     transaction: &mut Transaction,
-    contacts: &NodeSessions,
+    sessions: &NodeSessions,
     id: AllocationId,
     placement: Placement,
 ) -> Result<(), ApplyError> {
-    let take = |transaction: &mut Transaction| book(transaction, contacts, id, placement.clone());
-    displace(transaction, contacts, id, (&placement, placement.window), take).map_err(ApplyError::UnknownAllocation)
+    displace_and_book(transaction, sessions, id, &placement).map_err(ApplyError::UnknownAllocation)
 }
 
-/// Takes back the bookings that are on the placement's devices during the window, calls `take`, and books them again.
-/// The error names the allocation that could not give way; the caller must then undo the rest.
-pub(crate) fn displace(
+fn displace_and_book(
     transaction: &mut Transaction,
-    contacts: &NodeSessions,
+    sessions: &NodeSessions,
     id: AllocationId,
-    (placement, window): (&Placement, Window),
+    placement: &Placement,
+) -> Result<(), AllocationId> {
+    let take = |transaction: &mut Transaction| book(transaction, sessions, id, placement.clone());
+    displace(transaction, sessions, id, placement, placement.window, take)
+}
+
+/// The flexible bookings that overlap the new request's window, in its own reservation or on the open cluster.
+fn movable_during(ledger: &Ledger, new: &Allocation, start: Time) -> BTreeSet<AllocationId> {
+    let (length, _) = new.submission.kind.window_length_and_margin(new.request().limit, ledger.policy());
+    let window = Window::starting(start, length);
+    let latest_first = ledger.booked_by_start().range(..(window.end, AllocationId(0))).rev();
+    let overlapping = latest_first.filter_map(|&(_, id)| ledger.allocation(id)).filter(|other| {
+        can_move(other)
+            && other.request().options.within == new.request().options.within
+            && other.placement().is_some_and(|placement| placement.window.overlaps(window))
+    });
+    overlapping.take(MAX_MOVABLE).map(|other| other.id).collect()
+}
+
+fn can_move(allocation: &Allocation) -> bool {
+    matches!(allocation.phase, Phase::Booked(_)) && allocation.is_movable() && allocation.held.is_none()
+}
+
+/// Unbooks the bookings that are on the placement's devices during `window`, calls `take`, and books them again.
+///
+/// The error names the allocation that could not give way. The caller must then undo the rest.
+pub fn displace(
+    transaction: &mut Transaction,
+    sessions: &NodeSessions,
+    id: AllocationId,
+    placement: &Placement,
+    window: Window,
     take: impl FnOnce(&mut Transaction) -> Result<(), ApplyError>,
 ) -> Result<(), AllocationId> {
     let others = conflicting_allocations(transaction, id, placement, window).map_err(|_| id)?;
     // One that cannot move may be in the way only for its memory, of which the others may free enough.
     let (moving, staying): (Vec<_>, Vec<_>) = others
         .into_iter()
-        .map(|(_, other)| other)
-        .partition(|&other| transaction.ledger().allocation(other).is_some_and(|it| can_move(it)));
+        .partition(|&other| transaction.ledger().allocation(other).is_some_and(|other| can_move(other)));
     for &other in &moving {
         transaction.update(other, Action::Unbook(MoveCause::MadeRoom(id))).map_err(|_| other)?;
     }
     take(transaction).map_err(|_| staying.first().copied().unwrap_or(id))?;
-    // The placement was found with more bookings taken back than these, which may have left room under a cap.
-    let taker = transaction.ledger().live(id).map_err(|_| id)?;
-    let caps = GpuCaps::of(transaction.ledger(), taker, plan_context(transaction).now);
-    if caps.violation(window, placement).is_some() {
+    // The placement was found with more bookings unbooked than these, which may have left room under a cap.
+    let context = plan_context(transaction);
+    let taker = context.ledger.live(id).map_err(|_| id)?;
+    if GpuCaps::of(context.ledger, taker, context.now).violation(window, placement).is_some() {
         return Err(id);
     }
     for other in moving {
-        rebook_as_promised(transaction, contacts, other).map_err(|_| other)?;
+        rebook_as_promised(transaction, sessions, other).map_err(|_| other)?;
     }
     Ok(())
 }
 
-/// In order of their start.
-pub(crate) fn conflicting_allocations(
+/// The other allocations that are on the placement's devices during `window`, in order of their start.
+pub fn conflicting_allocations(
     transaction: &Transaction,
     id: AllocationId,
     placement: &Placement,
     window: Window,
-) -> Result<BTreeSet<(Time, AllocationId)>, ApplyError> {
+) -> Result<Vec<AllocationId>, ApplyError> {
     let placer = Placer::new(plan_context(transaction), transaction.ledger().live(id)?)?;
-    let holds = conflicting_holds(placer.context(), placement, window);
-    Ok(holds.into_iter().filter(|hold| hold.holder != id).map(|hold| (hold.window.start, hold.holder)).collect())
+    let holds = conflicting_holds(placer.context(), placement, window).into_iter().filter(|hold| hold.holder != id);
+    let by_start = BTreeSet::from_iter(holds.map(|hold| (hold.window.start, hold.holder)));
+    Ok(by_start.into_iter().map(|(_, holder)| holder).collect())
 }

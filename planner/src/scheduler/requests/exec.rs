@@ -1,59 +1,74 @@
-//! Commands run inside an allocation that is already running.
+//! `exec`: runs a command as a new step of an allocation that is already running.
 
 use std::collections::BTreeMap;
 
-use berth_ledger::{Action, AllocationId, ApplyError, Phase, Step};
+use berth_ledger::{Action, Allocation, AllocationId, ApplyError, Fleet, Phase, Run, Step, Time};
 
+use super::permissions::find_manageable;
 use crate::admission::check_script_quota;
-use crate::scheduler::lifecycle::booking::plan_context;
-use crate::scheduler::lifecycle::renewals;
-use crate::scheduler::{Scheduler, WriteContext, WriteResult};
-use crate::{SchedulerError, StepLayout};
+use crate::error::{ExecError, SchedulerError, StateError};
+use crate::placement::StepLayout;
+use crate::scheduler::idempotency::{WriteContext, WriteResult, write_once};
+use crate::scheduler::lifecycle::{plan_context, renewals};
+use crate::scheduler::sessions::NodeSessions;
+use crate::scheduler::view::LedgerView;
 
 const MAX_STEPS_AT_ONCE: usize = 256;
 
-impl Scheduler {
-    pub fn exec(
-        &mut self,
-        write: &WriteContext,
-        id: AllocationId,
-        layout: &StepLayout,
-        work_bytes: u32,
-    ) -> Result<WriteResult, SchedulerError> {
-        self.once(write, |transaction, contacts| {
-            // The command runs as the allocation's user, so not even an operator may start one for another.
-            let allocation =
-                WriteContext { is_operator: false, ..write.clone() }.find_manageable(transaction.ledger(), id)?;
-            renewals::renew_for_command(transaction, contacts, &allocation)?;
-            let (allocation, fleet) = (transaction.ledger().live(id)?.clone(), transaction.ledger().fleet());
-            let refuse =
-                |cause| SchedulerError::WrongState(format!("allocation {id} cannot run this command: {cause}"));
-            let run = match &allocation.phase {
-                Phase::Running(run) => run,
-                Phase::Booked(placement) => return Err(refuse(format!("it starts at {}", placement.window.start))),
-                _ => return Err(refuse(format!("it is {}", allocation.state()))),
-            };
-            if allocation.deadline().is_some_and(|deadline| deadline <= plan_context(transaction).now) {
-                return Err(refuse("its time is up, and its devices are being handed over".to_owned()));
-            }
-            let offers = |node: &_, gpu: &_| renewals::offers_gpu(fleet, &allocation, node, gpu);
-            let place = |kept| layout.place(fleet, &run.placement, &kept, &offers);
-            let Step { tasks, shares: portions, .. } = match place(BTreeMap::new()).map_err(refuse)? {
-                _ if layout.needs.exclusive => {
-                    place(run.exclusive_step_shares()).or(Err(ApplyError::StepDevicesBusy(id)))?
-                }
-                as_if_alone => as_if_alone,
-            };
-            let is_over = |node| contacts.report(node, &allocation).is_some_and(|report| report.released);
-            if let Some((node, _)) = tasks.iter().find(|(node, _)| is_over(node)) {
-                return Err(refuse(format!("it has finished on node {node}")));
-            }
-            if run.steps.len() >= MAX_STEPS_AT_ONCE {
-                return Err(SchedulerError::TooManySteps { id, most: MAX_STEPS_AT_ONCE });
-            }
-            check_script_quota(plan_context(transaction), &write.user, work_bytes.into())?;
-            transaction.update(id, Action::AddStep { tasks, shares: portions, work_bytes })?;
-            Ok(WriteResult { allocation: Some(id), step: run.last_step + 1 })
-        })
+pub fn exec(
+    view: &mut LedgerView,
+    sessions: &NodeSessions,
+    write: &WriteContext,
+    id: AllocationId,
+    layout: &StepLayout,
+    work_bytes: u32,
+) -> Result<WriteResult, SchedulerError> {
+    write_once(view, write, |transaction| {
+        // The command runs as the allocation's user, so not even an operator may start one for another user.
+        let as_user = WriteContext { is_operator: false, ..write.clone() };
+        let allocation = find_manageable(transaction.ledger(), &as_user, id)?;
+        renewals::renew_for_command(transaction, sessions, &allocation)?;
+
+        let context = plan_context(transaction);
+        let allocation = context.ledger.live(id)?;
+        let run = open_run(allocation, context.now).map_err(|cause| cannot_exec(id, cause))?;
+        let Step { tasks, shares, .. } = place_step(context.fleet, allocation, run, layout)?;
+        let has_finished = |node| sessions.report(node, allocation).is_some_and(|report| report.released);
+        if let Some((node, _)) = tasks.iter().find(|(node, _)| has_finished(node)) {
+            return Err(cannot_exec(id, ExecError::FinishedOnNode(node.clone())));
+        }
+        if run.steps.len() >= MAX_STEPS_AT_ONCE {
+            return Err(SchedulerError::TooManySteps { id, most: MAX_STEPS_AT_ONCE });
+        }
+        check_script_quota(context, &write.user, work_bytes.into())?;
+
+        let step = run.last_step + 1;
+        transaction.update(id, Action::AddStep { tasks, shares, work_bytes })?;
+        Ok(WriteResult { allocation: Some(id), step })
+    })
+}
+
+fn cannot_exec(id: AllocationId, cause: ExecError) -> SchedulerError {
+    StateError::CannotExec { id, cause }.into()
+}
+
+/// The allocation's run, if it can still take a command.
+fn open_run(allocation: &Allocation, now: Time) -> Result<&Run, ExecError> {
+    match &allocation.phase {
+        Phase::Running(_) if allocation.deadline().is_some_and(|deadline| deadline <= now) => Err(ExecError::TimeIsUp),
+        Phase::Running(run) => Ok(run),
+        Phase::Booked(placement) => Err(ExecError::NotStarted { start: placement.window.start }),
+        _ => Err(ExecError::WrongState(allocation.state())),
     }
+}
+
+/// A step that could not fit even alone is refused. An exclusive one that only has to wait for others is told to retry.
+fn place_step(fleet: &Fleet, allocation: &Allocation, run: &Run, layout: &StepLayout) -> Result<Step, SchedulerError> {
+    let offers = |node: &_, gpu: &_| renewals::offers_gpu(fleet, allocation, node, gpu);
+    let place_beside = |others| layout.place(fleet, &run.placement, &others, &offers);
+    let as_if_alone = place_beside(BTreeMap::new()).map_err(|cause| cannot_exec(allocation.id, cause.into()))?;
+    if !layout.needs.exclusive {
+        return Ok(as_if_alone);
+    }
+    place_beside(run.exclusive_step_shares()).map_err(|_| ApplyError::StepDevicesBusy(allocation.id).into())
 }

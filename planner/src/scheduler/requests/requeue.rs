@@ -3,137 +3,163 @@
 use std::sync::Arc;
 
 use berth_ledger::{
-    Action, Allocation, AllocationId, AllocationRecord, ApplyError, Change, DependencyResult, EndState, IndexSet,
-    Outcome, Phase, Transaction,
+    Action, Allocation, AllocationId, AllocationRecord, ApplyError, ArrayProgress, Change, DependencyResult, EndState,
+    IndexSet, Ledger, Outcome, Phase, Span, Submission, Transaction,
 };
 
-use super::submit::load_dependency_targets;
-use crate::SchedulerError;
+use super::dependencies::load_dependency_targets;
+use super::hold::put_on_hold;
+use super::permissions::ordered_outcome;
 use crate::admission::{admit, request_mut};
-use crate::explain::display_id;
-use crate::scheduler::lifecycle::booking::plan_context;
-use crate::scheduler::recovery::check_runs_are_known;
-use crate::scheduler::windows::give_up_on_silent_nodes;
-use crate::scheduler::{Scheduler, WriteContext, WriteResult};
+use crate::error::{RequeueError, SchedulerError, StateError, UnfinishedError};
+use crate::scheduler::idempotency::{WriteContext, WriteResult, write_once};
+use crate::scheduler::lifecycle::after_restore::check_runs_are_known;
+use crate::scheduler::lifecycle::{give_up_on_silent_nodes, plan_context};
+use crate::scheduler::sessions::NodeSessions;
+use crate::scheduler::view::LedgerView;
+use crate::wording::display_id;
 
 /// What a requeue needs from the history, since the ledger keeps nothing that has ended.
 #[derive(Clone, Debug)]
 pub struct RequeueInput {
     /// The jobs as they were last committed: one, or tasks of one array. An array stands for the tasks that it never ran.
     pub jobs: Vec<Arc<Allocation>>,
-    /// Their array, likewise, if they are tasks and it is still in the history.
+    /// Their array as it was last committed, if they are tasks and it is still in the history.
     pub array: Option<Arc<Allocation>>,
-    /// As for [`Scheduler::create_recalling`].
+    /// The results of those of their dependencies that have left the ledger.
     pub dependency_results: Vec<(AllocationId, DependencyResult)>,
     /// False if the command has been dropped from the history, to keep its user within their bound.
     pub has_work: bool,
     pub hold: bool,
 }
 
-impl Scheduler {
-    /// `id` is what the user named.
-    pub fn requeue(
-        &mut self,
-        write: &WriteContext,
-        id: AllocationId,
-        asked: RequeueInput,
-    ) -> Result<WriteResult, SchedulerError> {
-        self.reported.insert(id);
-        self.capacity_freed = true;
-        self.once(write, |transaction, contacts| {
-            for job in &asked.jobs {
-                let job = current_record(transaction, job)?;
-                write.check_may_manage(&job)?;
-                check_runs_are_known(transaction.ledger(), contacts, job.id, &[job.id].into())?;
-                let named = display_id(transaction.ledger(), job.id);
-                requeue_one(transaction, write, &job, &asked).map_err(|rejection| match rejection {
-                    SchedulerError::WrongState(cause) => {
-                        SchedulerError::WrongState(format!("allocation {named} cannot be requeued: {cause}"))
-                    }
-                    other => other,
-                })?;
-                if transaction.ledger().allocation(job.id).is_some() && job.progress.is_none() {
-                    // Asking for another run accepts that this one may live on where nobody can stop it.
-                    give_up_on_silent_nodes(transaction, contacts, job.id)?;
-                }
+pub fn requeue(
+    view: &mut LedgerView,
+    sessions: &NodeSessions,
+    write: &WriteContext,
+    id: AllocationId,
+    input: RequeueInput,
+) -> Result<WriteResult, SchedulerError> {
+    view.agenda_mut().schedule_report_checks([id]);
+    view.agenda_mut().note_capacity_freed();
+    write_once(view, write, |transaction| {
+        for job in &input.jobs {
+            let job = current_record(transaction.ledger(), job)?;
+            write.check_may_manage(&job)?;
+            check_runs_are_known(transaction.ledger(), sessions, job.id, &[job.id].into())?;
+            check_requeueable(&job, &input).map_err(|cause| cannot_requeue(transaction.ledger(), job.id, cause))?;
+            if job.progress.is_some() {
+                requeue_tasks_never_run(transaction, write, &job, &input)?;
+                continue;
             }
-            Ok(WriteResult::of(id))
-        })
+            requeue_job(transaction, write, &job, &input)?;
+            if transaction.ledger().allocation(job.id).is_some() {
+                // By asking for another run, the user accepts that this one may live on where nobody can stop it.
+                give_up_on_silent_nodes(transaction, sessions, job.id)?;
+            }
+        }
+        Ok(WriteResult::of(id))
+    })
+}
+
+fn cannot_requeue(ledger: &Ledger, id: AllocationId, cause: RequeueError) -> SchedulerError {
+    StateError::CannotRequeue { id: display_id(ledger, id), cause }.into()
+}
+
+/// If it was live when it was read and has ended since, the caller must read it again.
+fn current_record(ledger: &Ledger, committed: &Arc<Allocation>) -> Result<Arc<Allocation>, UnfinishedError> {
+    match ledger.allocation(committed.id) {
+        Some(live) => Ok(live.clone()),
+        None if committed.is_live() => Err(UnfinishedError::JustEnding(committed.id)),
+        None => Ok(committed.clone()),
     }
 }
 
-fn current_record(transaction: &Transaction, committed: &Arc<Allocation>) -> Result<Arc<Allocation>, SchedulerError> {
-    let ended = Some(committed).filter(|it| !it.is_live());
-    let found = transaction.ledger().allocation(committed.id).or(ended).cloned();
-    found.ok_or_else(|| SchedulerError::Unfinished(format!("allocation {} was just ending", committed.id)))
+fn check_requeueable(job: &Allocation, input: &RequeueInput) -> Result<(), RequeueError> {
+    if job.submission.is_fixed() {
+        Err(RequeueError::FixedWindow)
+    } else if job.work_lost {
+        Err(RequeueError::CommandLostInRestore)
+    } else if !input.has_work {
+        Err(RequeueError::CommandPruned)
+    } else {
+        Ok(())
+    }
 }
 
-fn wrong_state<T>(cause: &str) -> Result<T, SchedulerError> {
-    Err(SchedulerError::WrongState(cause.to_owned()))
-}
-
-fn requeue_one(
+fn requeue_job(
     transaction: &mut Transaction,
     write: &WriteContext,
     job: &Arc<Allocation>,
-    asked: &RequeueInput,
+    input: &RequeueInput,
 ) -> Result<(), SchedulerError> {
     match &job.phase {
-        _ if job.submission.is_fixed() => return wrong_state("its window is fixed; ask for a new one"),
-        _ if job.work_lost => return wrong_state("the restored backup lacks its command; submit it again"),
-        _ if !asked.has_work => {
-            return wrong_state("its command is no longer kept (bounds.script_mib_per_user); submit it again");
+        Phase::Queued | Phase::Booked(_) => {
+            return Err(cannot_requeue(transaction.ledger(), job.id, RequeueError::NotStarted));
         }
-        _ if job.progress.is_some() => return requeue_tasks_never_run(transaction, write, job, asked),
-        Phase::Queued | Phase::Booked(_) => return wrong_state("it has not started yet"),
         Phase::Releasing(_, outcome) if outcome.requeue => {}
         Phase::Running(_) | Phase::Releasing(..) => stop_for_another_run(transaction, write, job)?,
         Phase::Ended { .. } => {
-            if let Some(array) = &asked.array {
-                reopen(transaction, &*current_record(transaction, array)?)?;
+            if let Some(array) = &input.array {
+                let array = current_record(transaction.ledger(), array)?;
+                reopen_array(transaction, &array)?;
             }
-            revive(transaction, job, asked)?
+            requeue_ended(transaction, job, input)?
         }
     }
     let array = job.request().options.task.and_then(|task| transaction.ledger().allocation(task.array));
-    if let Some(held) = array.and_then(|array| array.held.clone()) {
-        transaction.update(job.id, Action::Hold(*held))?;
+    if let Some(array_hold) = array.and_then(|array| array.held.clone()) {
+        transaction.update(job.id, Action::Hold(*array_hold))?;
     }
-    Ok(if asked.hold { write.hold(transaction, job.id) } else { Ok(()) }?)
+    if input.hold {
+        put_on_hold(transaction, write, job.id)?;
+    }
+    Ok(())
 }
 
-/// The job as it would stand in the queue.
-fn queued_again(job: &AllocationRecord) -> AllocationRecord {
+/// Admits the job as it would stand in the queue.
+fn readmit(transaction: &Transaction, job: &AllocationRecord) -> Result<Arc<Submission>, SchedulerError> {
     let mut queued = AllocationRecord { phase: Phase::Queued, ..job.clone() };
-    if let Some(run) = job.run().filter(|run| run.clock_step > Default::default()) {
-        let limit = job.request().limit.millis().saturating_sub(run.clock_step.millis());
-        request_mut(&mut queued).limit = berth_ledger::Span::from_millis(limit);
+    // Its limit was lengthened to make up for a step of the clock, which the next run does not need.
+    if let Some(run) = job.run().filter(|run| run.clock_step > Span::ZERO) {
+        let limit_ms = job.request().limit.millis().saturating_sub(run.clock_step.millis());
+        request_mut(&mut queued).limit = Span::from_millis(limit_ms);
     }
-    queued
+    admit(plan_context(transaction), queued, Some(job)).map_err(|error| match error {
+        SchedulerError::WrongState(cause) => {
+            cannot_requeue(transaction.ledger(), job.id, RequeueError::NotAdmitted(Box::new(cause)))
+        }
+        other => other,
+    })
 }
 
+/// A running job's request cannot be amended, so it must be admitted just as it is.
 fn stop_for_another_run(
     transaction: &mut Transaction,
     write: &WriteContext,
     job: &Allocation,
 ) -> Result<(), SchedulerError> {
-    let admitted = admit(plan_context(transaction), queued_again(job), Some(job))?;
+    let (admitted, ledger) = (readmit(transaction, job)?, transaction.ledger());
     if admitted.request.resources != job.request().resources {
-        return wrong_state("the policy has changed where it may run; cancel it, and then requeue it");
+        return Err(cannot_requeue(ledger, job.id, RequeueError::PartitionsChanged));
     }
     if admitted.request.options.account != job.request().options.account {
-        return wrong_state("the policy has given its user an account; cancel it, and then requeue it");
+        return Err(cannot_requeue(ledger, job.id, RequeueError::AccountChanged));
     }
-    let again = Outcome { requeue: true, ..write.outcome(transaction.ledger(), EndState::Cancelled, "requeued") };
-    Ok(transaction.update(job.id, Action::Stop(again))?)
+    let outcome = Outcome { requeue: true, ..ordered_outcome(ledger, write, EndState::Cancelled, "requeued") };
+    Ok(transaction.update(job.id, Action::Stop(outcome))?)
 }
 
-fn revive(transaction: &mut Transaction, ended: &Arc<Allocation>, asked: &RequeueInput) -> Result<(), SchedulerError> {
+fn requeue_ended(
+    transaction: &mut Transaction,
+    ended: &Arc<Allocation>,
+    input: &RequeueInput,
+) -> Result<(), SchedulerError> {
     // Dependencies bind a job until it has run once.
     if ended.attempt == 0 {
-        load_dependency_targets(transaction, &ended.submission, asked.dependency_results.clone())?;
+        load_dependency_targets(transaction, &ended.submission, input.dependency_results.clone())?;
     }
-    let admitted = admit(plan_context(transaction), queued_again(ended), Some(ended))?;
+    let admitted = readmit(transaction, ended)?;
     transaction.apply(Change::RequeueEnded(ended.clone()))?;
     if admitted != transaction.ledger().live(ended.id)?.submission {
         transaction.update(ended.id, Action::Amend(admitted))?;
@@ -141,53 +167,66 @@ fn revive(transaction: &mut Transaction, ended: &Arc<Allocation>, asked: &Requeu
     Ok(())
 }
 
-/// The indices that an array had not given out when it was stopped.
-fn never_run(transaction: &Transaction, array: &AllocationRecord) -> IndexSet {
-    let (Some(all), Some(progress)) = (&array.request().options.array, &array.progress) else {
-        return IndexSet::default();
-    };
-    let live = IndexSet::from_runs(transaction.ledger().tasks_of(array.id).map(|(index, _)| (index, index)));
-    [&progress.waiting, &progress.succeeded, &progress.failed, &live]
-        .into_iter()
-        .fold(all.indices.clone(), |left, other| left.difference(other))
-}
-
-fn with_progress(
-    array: &Allocation,
-    edit: impl FnOnce(&mut berth_ledger::ArrayProgress),
-) -> Result<Arc<Allocation>, ApplyError> {
-    let mut record = AllocationRecord::clone(array);
-    record.progress.as_deref_mut().map(edit);
-    Allocation::new(record).map(Arc::new).map_err(|cause| ApplyError::InvalidPlacement { id: array.id, cause })
-}
-
-/// A task runs only while its array is live, which throttles it, cancels it and takes in its result.
-fn reopen(transaction: &mut Transaction, array: &Allocation) -> Result<(), ApplyError> {
+/// A task runs only while its array is live, since the array throttles it, cancels it and records its result.
+fn reopen_array(transaction: &mut Transaction, array: &Allocation) -> Result<(), ApplyError> {
     if array.is_live() {
         return Ok(());
     }
-    // If some tasks never ran, it ends again as it did before.
-    let ran_all = never_run(transaction, array).is_empty();
-    transaction
-        .apply(Change::RequeueEnded(with_progress(array, |progress| drop(progress.stopped.take_if(|_| ran_all)))?))
+    // If some tasks never ran, the array stays stopped, and ends again as it did before.
+    let has_run_all = tasks_never_run(transaction.ledger(), array).is_empty();
+    let reopened = with_progress(array, |progress| {
+        if has_run_all {
+            progress.stopped = None;
+        }
+    })?;
+    transaction.apply(Change::RequeueEnded(reopened))
 }
 
 fn requeue_tasks_never_run(
     transaction: &mut Transaction,
     write: &WriteContext,
     array: &Allocation,
-    asked: &RequeueInput,
+    input: &RequeueInput,
 ) -> Result<(), SchedulerError> {
-    let indices = never_run(transaction, array);
-    let has_failed_tasks = array.progress.as_ref().is_some_and(|progress| !progress.failed.is_empty());
-    match (indices.is_empty(), array.is_live()) {
-        (true, _) if has_failed_tasks => Ok(()),
-        (true, _) => wrong_state("none of its tasks has failed; name one to run it again"),
-        (false, true) => wrong_state("it was cancelled, and its last tasks have yet to end"),
-        (false, false) => {
-            let whole = with_progress(array, |progress| (progress.waiting, progress.stopped) = (indices, None))?;
-            revive(transaction, &whole, asked)?;
-            Ok(if asked.hold { write.hold(transaction, array.id) } else { Ok(()) }?)
-        }
+    let ledger = transaction.ledger();
+    let indices = tasks_never_run(ledger, array);
+    if indices.is_empty() {
+        // The caller names the failed tasks one by one, beside their array.
+        let has_failed_tasks = array.progress.as_ref().is_some_and(|progress| !progress.failed.is_empty());
+        return if has_failed_tasks {
+            Ok(())
+        } else {
+            Err(cannot_requeue(ledger, array.id, RequeueError::NoFailedTask))
+        };
     }
+    if array.is_live() {
+        return Err(cannot_requeue(ledger, array.id, RequeueError::TasksStillEnding));
+    }
+    let reopened = with_progress(array, |progress| {
+        progress.waiting = indices;
+        progress.stopped = None;
+    })?;
+    requeue_ended(transaction, &reopened, input)?;
+    if input.hold {
+        put_on_hold(transaction, write, array.id)?;
+    }
+    Ok(())
+}
+
+/// The indices that an array had not given out when it was stopped.
+fn tasks_never_run(ledger: &Ledger, array: &AllocationRecord) -> IndexSet {
+    let (Some(all), Some(progress)) = (&array.request().options.array, &array.progress) else {
+        return IndexSet::default();
+    };
+    let live = IndexSet::from_runs(ledger.tasks_of(array.id).map(|(index, _)| (index, index)));
+    let accounted_for = [&progress.waiting, &progress.succeeded, &progress.failed, &live];
+    accounted_for.into_iter().fold(all.indices.clone(), |left, other| left.difference(other))
+}
+
+fn with_progress(array: &Allocation, edit: impl FnOnce(&mut ArrayProgress)) -> Result<Arc<Allocation>, ApplyError> {
+    let mut record = AllocationRecord::clone(array);
+    if let Some(progress) = &mut record.progress {
+        edit(progress);
+    }
+    Allocation::new(record).map(Arc::new).map_err(|cause| ApplyError::InvalidPlacement { id: array.id, cause })
 }

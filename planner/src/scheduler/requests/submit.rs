@@ -1,140 +1,143 @@
-//! A new request: it starts, is booked, is queued or is refused, all in one entry.
+//! A new request, from its key to its start. It starts, is booked, is queued or is refused, all in one entry.
+//!
+//! 1. `idempotency` answers a retry with the first try's result.
+//! 2. `admission` fills in the defaults, and judges the request by the policy.
+//! 3. `placement` finds the earliest window on named devices.
+//! 4. `share` says whether the user may book that far ahead. If not, the request stays queued.
+//! 5. `lifecycle` books it, and starts it if its window begins now.
+//!
+//! The ledger checks each change as it is made, and every replica checks the entry again when it commits.
+
+use std::sync::Arc;
 
 use berth_ledger::planted::{Fault, is_planted};
 use berth_ledger::{
-    AllocationId, AllocationRecord, Change, DependencyResult, EndState, Outcome, Phase, Readiness, Start, Submission,
-    Transaction,
+    Allocation, AllocationId, AllocationRecord, ApplyError, Change, DependencyResult, EndState, Ledger, Outcome, Phase,
+    Placement, Readiness, Start, Submission, Transaction,
 };
 
-use crate::admission::admit;
-use crate::explain::describe_unmeetable;
-use crate::explain::preview::{check_booking_limits, first_placement};
-use crate::scheduler::lifecycle::booking::{book, plan_context};
-use crate::scheduler::lifecycle::stop::stop;
+use super::dependencies::load_dependency_targets;
+use super::permissions::check_may_set_nice;
+use crate::admission::{SubmissionDraft, admit, check_booking_limits, first_placement};
+use crate::error::{PolicyError, SchedulerError};
+use crate::placement::PlanContext;
+use crate::scheduler::idempotency::{WriteContext, WriteResult, write_once};
+use crate::scheduler::lifecycle::{book, plan_context, stop};
 use crate::scheduler::repair::make_room;
-use crate::scheduler::sessions::silence::NodeSessions;
-use crate::scheduler::{Scheduler, WriteContext, WriteResult, waiting};
-use crate::share::limits::{LimitViolation, is_overdrawn, waiting_jobs_violation};
-use crate::{SchedulerError, SubmissionDraft};
+use crate::scheduler::sessions::NodeSessions;
+use crate::scheduler::view::LedgerView;
+use crate::scheduler::waiting;
+use crate::share::{is_overdrawn, waiting_jobs_violation};
+use crate::wording::UnmeetableDependency;
 
-impl Scheduler {
-    pub fn submit(&mut self, write: &WriteContext, draft: SubmissionDraft) -> Result<WriteResult, SchedulerError> {
-        self.submit_with_dependencies(write, draft, Vec::new())
+pub fn submit(
+    view: &mut LedgerView,
+    sessions: &NodeSessions,
+    write: &WriteContext,
+    draft: SubmissionDraft,
+    ended: Vec<(AllocationId, DependencyResult)>,
+) -> Result<WriteResult, SchedulerError> {
+    while is_planted(Fault::StalledScheduler) && draft.name.as_str() == "stall" {
+        std::thread::park();
     }
+    let is_first_in_line = view.queue().is_empty();
+    let mut refused_plan: Option<(AllocationId, ApplyError)> = None;
 
-    /// `ended` has the fates of what it depends on that has left the ledger. [`SchedulerError::UnknownTarget`] asks for them.
-    pub fn submit_with_dependencies(
-        &mut self,
-        write: &WriteContext,
-        draft: SubmissionDraft,
-        ended: Vec<(AllocationId, DependencyResult)>,
-    ) -> Result<WriteResult, SchedulerError> {
-        while is_planted(Fault::StalledScheduler) && draft.name.as_str() == "stall" {
-            std::thread::park();
+    let result = write_once(view, write, |transaction| {
+        let (id, submission) = admit_and_record(transaction, write, draft, ended)?;
+        let has_exact_start = matches!(submission.request.start, Start::At(_));
+        match transaction.with_savepoint(|transaction| place(transaction, sessions, id, is_first_in_line)) {
+            // The planner is at fault and not the user, so a request that can wait stays queued for another try.
+            Err(SchedulerError::Refused(error)) if !has_exact_start => refused_plan = Some((id, error)),
+            placed => placed?,
         }
-        let (mut refused, is_first_in_line) = (None, self.queue.is_empty());
-        let written = self.once(write, |transaction, contacts| {
-            write.check_may_raise(draft.spec.options.nice, 0)?;
-            let asked = draft.with_defaults(
-                plan_context(transaction),
-                write.user.clone(),
-                write.key.clone(),
-                write.is_operator,
-            )?;
-            load_dependency_targets(transaction, &asked, ended)?;
-            let (id, site) = (transaction.ledger().header().next_id, plan_context(transaction));
-            let submission = admit(site, AllocationRecord::queued(id, asked, site.now), None)?;
-            transaction.apply(Change::Submit { id, submission: submission.clone() })?;
-            waiting::pin_delays_to_tasks(transaction, id)?;
-            match transaction.with_savepoint(|transaction| place_new(transaction, contacts, id, is_first_in_line)) {
-                Err(SchedulerError::Refused(refusal)) if !matches!(submission.request.start, Start::At(_)) => {
-                    refused = Some((id, refusal))
-                }
-                placed => placed?,
-            }
-            let waits = transaction
-                .ledger()
-                .allocation(id)
-                .is_some_and(|new| matches!(new.phase, Phase::Queued | Phase::Booked(_)));
-            match waiting_jobs_violation(transaction.ledger(), &submission, |_| waits.then_some(0)) {
-                Some(cap) => Err(SchedulerError::AgainstPolicy(format!("it would have to wait, and {cap}"))),
-                None => Ok(WriteResult::of(id)),
-            }
-        })?;
-        if let Some((id, refusal)) = refused {
-            self.plan_refused(id, &refusal);
-        }
-        Ok(written)
+        check_may_wait(transaction.ledger(), id, &submission)?;
+        Ok(WriteResult::of(id))
+    })?;
+
+    if let Some((id, error)) = refused_plan {
+        view.report_refused_plan(id, &error);
     }
+    Ok(result)
 }
 
-/// Checks that all that it depends on exists, or did.
-pub(crate) fn load_dependency_targets(
+/// Judges the request by the policy, and adds it to the ledger as queued.
+fn admit_and_record(
     transaction: &mut Transaction,
-    submission: &Submission,
+    write: &WriteContext,
+    draft: SubmissionDraft,
     ended: Vec<(AllocationId, DependencyResult)>,
+) -> Result<(AllocationId, Arc<Submission>), SchedulerError> {
+    check_may_set_nice(write, draft.spec.options.nice, 0)?;
+    let asked =
+        draft.with_defaults(plan_context(transaction), write.user.clone(), write.key.clone(), write.is_operator)?;
+    load_dependency_targets(transaction, &asked, ended)?;
+
+    let context = plan_context(transaction);
+    let id = context.ledger.header().next_id;
+    let submission = admit(context, AllocationRecord::queued(id, asked, context.now), None)?;
+    transaction.apply(Change::Submit { id, submission: submission.clone() })?;
+    waiting::pin_delays_to_tasks(transaction, id)?;
+    Ok((id, submission))
+}
+
+/// Books the new request in its earliest window. It stays queued if it is held, waits for a dependency, has no window
+/// yet, or is past a limit on booking ahead.
+fn place(
+    transaction: &mut Transaction,
+    sessions: &NodeSessions,
+    id: AllocationId,
+    is_first_in_line: bool,
 ) -> Result<(), SchedulerError> {
-    let is_known = |transaction: &Transaction, id| {
-        transaction.ledger().allocation(id).is_some() || transaction.ledger().dependency_result(id).is_some()
-    };
-    for (id, fate) in ended {
-        if !is_known(transaction, id) {
-            transaction.apply(Change::SetDependencyResult(id, fate))?;
-        }
+    let ledger = transaction.ledger();
+    let new = ledger.live(id)?.clone();
+    let readiness = ledger.readiness(&new, ledger.next_task(&new));
+    if let Readiness::Never(dependency) = readiness
+        && ledger.fails_every_waiting_task(&new, dependency)
+    {
+        let outcome = Outcome::new(EndState::Cancelled, UnmeetableDependency(dependency).to_string());
+        return Ok(stop(transaction, sessions, id, outcome)?);
     }
-    for target in submission.request.options.dependencies.items.iter().filter_map(|dependency| dependency.target()) {
-        if !is_known(transaction, target.id) {
-            return Err(SchedulerError::UnknownTarget(target.id));
+    if new.held.is_some() || !matches!(readiness, Readiness::Met(_)) {
+        return Ok(waiting::end_if_unrunnable(transaction, sessions, id)?);
+    }
+
+    match first_placement(plan_context(transaction), &new, &|node| sessions.reaches(node)) {
+        Ok(Some(placement)) => {
+            if may_book(plan_context(transaction), &new, &placement, is_first_in_line)? {
+                book(transaction, sessions, id, placement)?;
+            }
         }
-        let live = transaction.ledger().allocation(target.id);
-        let lacks = |index| {
-            live.is_some_and(|live| {
-                live.request().options.array.as_ref().is_none_or(|array| !array.indices.contains(index))
-            })
-        };
-        if let Some(index) = target.index.filter(|&index| lacks(index)) {
-            return Err(SchedulerError::UnknownTask { array: target.id, index });
+        Ok(None) => {}
+        // It asks for an exact start, and flexible bookings may be able to move aside.
+        Err(taken @ SchedulerError::WindowTaken { .. }) => {
+            let placement = make_room::find_for_exact_window(transaction, sessions, &new).ok_or(taken)?;
+            if may_book(plan_context(transaction), &new, &placement, is_first_in_line)? {
+                make_room::book_in_place_of_others(transaction, sessions, id, placement)?;
+            }
         }
+        Err(error) => return Err(error),
     }
     Ok(())
 }
 
-fn place_new(
-    transaction: &mut Transaction,
-    contacts: &NodeSessions,
-    id: AllocationId,
+/// So that nothing starves, one booking at a time may pass the bounds. A new request gets that turn only if nobody waits.
+fn may_book(
+    context: PlanContext,
+    new: &Allocation,
+    placement: &Placement,
     is_first_in_line: bool,
-) -> Result<(), SchedulerError> {
-    let (site, new) = (plan_context(transaction), transaction.ledger().live(id)?.clone());
-    let readiness = site.ledger.readiness(&new, site.ledger.next_task(&new));
-    if let Readiness::Never(dependency) = readiness
-        && site.ledger.fails_every_waiting_task(&new, dependency)
-    {
-        return Ok(stop(
-            transaction,
-            contacts,
-            id,
-            Outcome::new(EndState::Cancelled, describe_unmeetable(dependency)),
-        )?);
-    }
-    if new.held.is_some() || !matches!(readiness, Readiness::Met(_)) {
-        return Ok(waiting::end_if_unrunnable(transaction, contacts, id)?);
-    }
-    let (placement, displaced) = match first_placement(site, &new, &|node| contacts.reaches(node)) {
-        Ok(None) => return Ok(()),
-        Ok(Some(placement)) => (placement, false),
-        Err(taken @ SchedulerError::WindowTaken { .. }) => {
-            (make_room::find_for_exact_window(transaction, contacts, &new).ok_or(taken)?, true)
-        }
-        Err(rejection) => return Err(rejection),
-    };
-    let site = crate::scheduler::lifecycle::booking::plan_context(transaction);
-    let may_pass = |bound: LimitViolation| bound.is_bound() && is_first_in_line && !is_overdrawn(site.ledger, site.now);
-    if !check_booking_limits(site, &new, &placement)?.is_none_or(may_pass) {
-        return Ok(());
-    }
-    match displaced {
-        true => Ok(make_room::book_in_place_of_others(transaction, contacts, id, placement)?),
-        false => Ok(book(transaction, contacts, id, placement)?),
+) -> Result<bool, SchedulerError> {
+    let violation = check_booking_limits(context, new, placement)?;
+    Ok(violation.is_none_or(|limit| limit.is_bound() && is_first_in_line && !is_overdrawn(context.ledger, context.now)))
+}
+
+/// A request that did not start at once counts against its user's and its account's caps on waiting jobs.
+fn check_may_wait(ledger: &Ledger, id: AllocationId, submission: &Submission) -> Result<(), PolicyError> {
+    let waits = ledger.allocation(id).is_some_and(|new| matches!(new.phase, Phase::Queued | Phase::Booked(_)));
+    // The ledger has counted it already, so there are none to add.
+    match waiting_jobs_violation(ledger, submission, |_| waits.then_some(0)) {
+        Some(cap) => Err(PolicyError::TooManyWaiting(cap)),
+        None => Ok(()),
     }
 }

@@ -1,0 +1,35 @@
+//! The fleet, the calendar, the policy and the time that a placement is made against.
+
+use berth_ledger::{Calendar, Devices, Fleet, IsSpared, Ledger, Node, Policy, Time, Timeline, Window};
+
+/// Whether a search may use a node.
+pub(crate) type NodeFilter<'a> = &'a dyn Fn(&Node) -> bool;
+
+#[derive(Clone, Copy)]
+pub struct PlanContext<'a> {
+    pub fleet: &'a Fleet,
+    pub calendar: &'a Calendar,
+    pub policy: &'a Policy,
+    pub now: Time,
+    /// For looking up allocations. Its fleet and calendar are the cluster's, while the two above may be a reservation's.
+    pub ledger: &'a Ledger,
+    /// The preemptible jobs that must not be counted as giving way.
+    pub(crate) is_spared: IsSpared<'a>,
+}
+
+impl<'a> PlanContext<'a> {
+    pub fn of(ledger: &'a Ledger, now: Time) -> Self {
+        Self {
+            fleet: ledger.fleet(),
+            calendar: ledger.calendar(),
+            policy: ledger.policy(),
+            now,
+            ledger,
+            is_spared: &|_| false,
+        }
+    }
+
+    pub(crate) fn free_during(&self, timeline: &Timeline, window: Window) -> Devices {
+        timeline.free_during_sparing(window, self.now, self.is_spared)
+    }
+}

@@ -1,0 +1,59 @@
+//! Steers a search away from nodes on which a request would keep more GPUs than its cap allows.
+//!
+//! A request for whole nodes, or for as many as are free, may take fewer GPUs on smaller or fewer nodes. Any request
+//! keeps fewer on a node that has more cores or memory for each GPU.
+
+use std::collections::BTreeSet;
+
+use berth_ledger::{Fleet, NodeSpec, Placement, max_milli_gpus_under_cap};
+
+use super::context::NodeFilter;
+
+const MAX_TRIES: usize = 8;
+
+pub(super) enum CappedSearch {
+    Within(Placement),
+    /// The first placement that was found. No smaller one was.
+    OverCap(Placement),
+    NothingFound,
+}
+
+/// Calls `find` with ever narrower filters, until it gives a placement that keeps at most `max_gpus`.
+pub(super) fn find_within_gpu_cap(
+    max_gpus: Option<u64>,
+    fleet: &Fleet,
+    find: impl Fn(NodeFilter) -> Option<Placement>,
+) -> CappedSearch {
+    let Some(first) = find(&|_| true) else { return CappedSearch::NothingFound };
+    let max_milli_gpus = max_milli_gpus_under_cap(max_gpus.unwrap_or(u64::MAX));
+    if first.kept_milli_gpus() <= max_milli_gpus {
+        return CappedSearch::Within(first);
+    }
+    let mut placement = first.clone();
+    // Each share that did not fit under the cap, with what it keeps and how many GPUs its node has.
+    let mut too_large = Vec::new();
+    for _ in 0..MAX_TRIES {
+        let nodes = placement.shares.iter().filter_map(|share| Some((&fleet.node(share.node.as_str())?.spec, share)));
+        let mut by_size = Vec::from_iter(nodes.map(|(node, share)| (node.kept_milli_gpus(share), node, share)));
+        by_size.sort_by_key(|(kept, ..)| *kept);
+        let (mut affordable_nodes, mut total) = (BTreeSet::new(), 0);
+        for (kept, node, share) in by_size {
+            total += kept;
+            if total > max_milli_gpus {
+                too_large.push((kept, node.gpus.len(), share.clone()));
+            } else {
+                affordable_nodes.insert(node.name.clone());
+            }
+        }
+        too_large.dedup_by_key(|(kept, gpus, _)| (*kept, *gpus));
+        let keeps_less = |node: &NodeSpec| {
+            too_large.iter().all(|(kept, gpus, share)| node.gpus.len() < *gpus || node.kept_milli_gpus(share) < *kept)
+        };
+        match find(&|node| keeps_less(&node.spec) || affordable_nodes.contains(&node.spec.name)) {
+            Some(smaller) if smaller.kept_milli_gpus() <= max_milli_gpus => return CappedSearch::Within(smaller),
+            Some(other) => placement = other,
+            None => break,
+        }
+    }
+    CappedSearch::OverCap(first)
+}

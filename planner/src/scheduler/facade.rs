@@ -1,0 +1,328 @@
+//! The scheduler's public interface. It owns the parts, and passes each call on with the parts that it needs.
+
+use std::sync::Arc;
+
+use berth_ledger::{
+    Allocation, AllocationId, ClockCount, DependencyResult, Entry, Epoch, GpuUuid, Graph, Ledger, NodeName, Policy,
+    Span, Submission, Time, Window,
+};
+
+use super::admin::{self, NodeOperation};
+use super::backfill::Backfill;
+use super::idempotency::{self, WriteContext, WriteResult};
+use super::preemption::Reprieves;
+use super::recovery::{self, Recovery};
+use super::requests::{self, RequeueInput};
+use super::retention::Retention;
+use super::sessions::{AttemptReport, Inventory, LivenessTimeouts, NodeSessions};
+use super::timekeeping::{ClockSample, Timekeeper};
+use super::view::LedgerView;
+use super::{launches, liveness, repair, reservations, waiting, windows};
+use crate::admission::SubmissionDraft;
+use crate::error::SchedulerError;
+use crate::placement::StepLayout;
+
+/// How often the slow checks run: for silent nodes, broken hardware and launches that never came. One such run is
+/// called a round.
+const ROUND_INTERVAL: Span = Span::from_millis(500);
+
+/// Decides for one term of leadership.
+///
+/// Drop it when the leadership ends or an entry fails to commit, and make a new one from the committed ledger.
+pub struct Scheduler {
+    view: LedgerView,
+    sessions: NodeSessions,
+    time: Timekeeper,
+    backfill: Backfill,
+    reprieves: Reprieves,
+    recovery: Recovery,
+    retention: Retention,
+    next_round: Time,
+}
+
+/// The leader's loop.
+impl Scheduler {
+    /// `ledger` must have the whole log applied. `entropy` makes a new epoch unique, if one is needed.
+    pub fn take_over(ledger: Ledger, sample: ClockSample, timeouts: LivenessTimeouts, entropy: u16) -> Self {
+        let mut time = Timekeeper::new(&ledger, sample, timeouts);
+        let mut sessions = NodeSessions::new(&ledger, sample.monotonic, timeouts);
+        let mut view = LedgerView::new(ledger, time.now());
+        recovery::begin_epoch_if_new(&mut view, &mut sessions, sample.utc, entropy);
+        time.record_state(&mut view, &sessions);
+        view.review_whole_queue();
+        Self {
+            retention: Retention::new(time.now()),
+            next_round: time.now(),
+            view,
+            sessions,
+            time,
+            backfill: Backfill::default(),
+            reprieves: Reprieves::default(),
+            recovery: Recovery::default(),
+        }
+    }
+
+    /// Tells the scheduler the time. Call it before each batch of inputs.
+    pub fn advance(&mut self, sample: ClockSample) {
+        self.time.advance(&mut self.view, &mut self.sessions, sample);
+    }
+
+    /// Makes the decisions that the inputs and the time call for. Returns how soon to call it again without input.
+    pub fn tick(&mut self) -> Span {
+        let Self { view, sessions, time, backfill, reprieves, recovery, retention, next_round } = self;
+        let now = time.now();
+        let is_round = *next_round <= now;
+
+        recovery.reconcile_nodes(view, sessions, is_round);
+        liveness::apply_pending_reports(view, sessions);
+        if is_round {
+            *next_round = now + ROUND_INTERVAL;
+            liveness::mark_silent_nodes(view, sessions);
+            liveness::give_up_on_lost_nodes(view, sessions);
+            launches::end_failed_launches(view, sessions, time);
+            reservations::renew_on_nodes_that_lost_them(view, sessions);
+            repair::repair_troubled_nodes(view, sessions);
+        }
+
+        if !time.is_disputed() {
+            windows::end_due_allocations(view, sessions);
+            windows::start_due_bookings(view, sessions, time, is_round);
+            retention.prune_if_due(view);
+            if is_round {
+                reservations::release_unused(view, sessions, time);
+            }
+        } else if time.is_vouched_for() {
+            windows::start_due_bookings(view, sessions, time, is_round);
+        }
+
+        waiting::review(view, sessions, time);
+        let has_more_reprieves = reprieves.grant(view, time);
+        // Fair-share order is right only once the whole queue has been reviewed.
+        if !view.agenda().has_reviews() {
+            backfill.run(view, sessions);
+        }
+
+        if has_more_reprieves || backfill.is_mid_pass() || view.agenda().has_urgent_work() {
+            return Span::ZERO;
+        }
+        windows::next_edge(view).map_or(*next_round, |edge| edge.min(*next_round)).since(now)
+    }
+
+    /// The entries decided since the last call, to be committed in order.
+    pub fn take_entries(&mut self) -> Vec<Entry> {
+        self.view.take_entries()
+    }
+
+    /// Events that an operator should see in the log.
+    pub fn take_notices(&mut self) -> Vec<String> {
+        self.view.take_notices()
+    }
+
+    /// The leader's view of the ledger. It includes entries that may never commit.
+    pub fn ledger(&self) -> &Ledger {
+        self.view.ledger()
+    }
+
+    /// Saves memory: if the view has an equal copy of this committed allocation, it keeps this one instead.
+    pub fn share_committed(&mut self, committed: &Arc<Allocation>) {
+        self.view.share_committed(committed);
+    }
+
+    pub fn now(&self) -> Time {
+        self.time.now()
+    }
+
+    /// The stretch of time that this leader last stepped over in a dispute. It is empty if there was no such step.
+    pub fn last_clock_step(&self) -> Window {
+        self.time.last_step()
+    }
+}
+
+/// What users ask for. Each write takes effect once for its key.
+impl Scheduler {
+    /// Starts, books, queues or refuses a new request.
+    pub fn submit(&mut self, write: &WriteContext, draft: SubmissionDraft) -> Result<WriteResult, SchedulerError> {
+        self.submit_with_dependencies(write, draft, Vec::new())
+    }
+
+    /// `ended` has the results of those of its dependencies that have left the ledger.
+    /// [`SchedulerError::UnknownTarget`] asks the caller to look one up in the history.
+    pub fn submit_with_dependencies(
+        &mut self,
+        write: &WriteContext,
+        draft: SubmissionDraft,
+        ended: Vec<(AllocationId, DependencyResult)>,
+    ) -> Result<WriteResult, SchedulerError> {
+        requests::submit(&mut self.view, &self.sessions, write, draft, ended)
+    }
+
+    /// `change` makes the new request from the old. For an array, it changes each task that has not started.
+    pub fn update(
+        &mut self,
+        write: &WriteContext,
+        id: AllocationId,
+        change: impl Fn(&Submission) -> Result<SubmissionDraft, SchedulerError>,
+        ended: Vec<(AllocationId, DependencyResult)>,
+    ) -> Result<WriteResult, SchedulerError> {
+        requests::update(&mut self.view, &self.sessions, write, id, change, ended)
+    }
+
+    /// `until` is the new end as users see it.
+    pub fn extend(
+        &mut self,
+        write: &WriteContext,
+        id: AllocationId,
+        until: Time,
+    ) -> Result<WriteResult, SchedulerError> {
+        requests::extend(&mut self.view, &self.sessions, write, id, until)
+    }
+
+    /// The nodes of a running allocation that have not yet stored its end.
+    pub fn nodes_without_deadline(&self, id: AllocationId) -> Vec<NodeName> {
+        requests::nodes_without_deadline(self.view.ledger(), &self.sessions, id)
+    }
+
+    /// Keeps a waiting job from starting. If it is booked, it gives up its window and its promise.
+    pub fn hold(&mut self, write: &WriteContext, id: AllocationId) -> Result<WriteResult, SchedulerError> {
+        requests::hold(&mut self.view, write, id)
+    }
+
+    /// Lets a held job go, or ends a reservation that has started.
+    pub fn release(&mut self, write: &WriteContext, id: AllocationId) -> Result<WriteResult, SchedulerError> {
+        requests::release(&mut self.view, &self.sessions, write, id)
+    }
+
+    /// Step 0 stands for the whole allocation.
+    pub fn cancel(&mut self, write: &WriteContext, id: AllocationId, step: u32) -> Result<WriteResult, SchedulerError> {
+        requests::cancel(&mut self.view, &self.sessions, write, id, step)
+    }
+
+    /// Cancels one task of an array, whether it has left the array or not. A task that has ended stays as it is.
+    pub fn cancel_task(
+        &mut self,
+        write: &WriteContext,
+        array: AllocationId,
+        index: u32,
+    ) -> Result<WriteResult, SchedulerError> {
+        requests::cancel_task(&mut self.view, &self.sessions, write, array, index)
+    }
+
+    /// `id` is the job or the array that the user named.
+    pub fn requeue(
+        &mut self,
+        write: &WriteContext,
+        id: AllocationId,
+        input: RequeueInput,
+    ) -> Result<WriteResult, SchedulerError> {
+        requests::requeue(&mut self.view, &self.sessions, write, id, input)
+    }
+
+    /// Runs a command as a new step of a running allocation.
+    pub fn exec(
+        &mut self,
+        write: &WriteContext,
+        id: AllocationId,
+        layout: &StepLayout,
+        work_bytes: u32,
+    ) -> Result<WriteResult, SchedulerError> {
+        requests::exec(&mut self.view, &self.sessions, write, id, layout, work_bytes)
+    }
+
+    /// Stores a refusal that was decided outside the scheduler. If an earlier try took effect, that is the answer.
+    pub fn record_refusal(
+        &mut self,
+        write: &WriteContext,
+        error: SchedulerError,
+    ) -> Result<WriteResult, SchedulerError> {
+        idempotency::write_once(&mut self.view, write, |_| Err(error))
+    }
+}
+
+/// What operators ask for.
+impl Scheduler {
+    pub fn set_policy(&mut self, write: &WriteContext, policy: Policy) -> Result<WriteResult, SchedulerError> {
+        admin::set_policy(&mut self.view, &self.sessions, write, policy)
+    }
+
+    pub fn set_graph(&mut self, write: &WriteContext, graph: Graph) -> Result<WriteResult, SchedulerError> {
+        admin::set_graph(&mut self.view, write, graph)
+    }
+
+    /// Returns the allocations that held the hardware.
+    pub fn operate_on_node(
+        &mut self,
+        write: &WriteContext,
+        name: &NodeName,
+        operation: NodeOperation,
+    ) -> Result<Vec<AllocationId>, SchedulerError> {
+        admin::operate_on_node(&mut self.view, &mut self.sessions, write, name, operation)
+    }
+
+    /// Refuses as [`NodeOperation::Remove`] would, but changes no node. False for a retry of a removal that is done.
+    pub fn check_removal(&mut self, write: &WriteContext, name: &NodeName) -> Result<bool, SchedulerError> {
+        admin::check_removal(&mut self.view, &self.sessions, write, name)
+    }
+
+    /// Ends a dispute about the time by taking the controllers' clocks as right.
+    pub fn accept_time(&mut self, write: &WriteContext) -> Result<WriteResult, SchedulerError> {
+        self.time.accept(&mut self.view, &self.sessions, write)
+    }
+}
+
+/// What agents report.
+impl Scheduler {
+    /// What a node has counted since it was last told the time. Call it before [`connect`](Self::connect).
+    pub fn report_clock_count(&mut self, node: &NodeName, count: Option<ClockCount>) {
+        self.time.record_node_count(&mut self.view, &self.sessions, node, count);
+    }
+
+    /// Opens an agent's session, which replaces any earlier one of its own.
+    pub fn connect(&mut self, inventory: Inventory, attempts: Vec<AttemptReport>) -> Result<(), SchedulerError> {
+        let name = inventory.spec.name.clone();
+        liveness::open_session(&mut self.view, &mut self.sessions, inventory, &attempts)?;
+        self.heartbeat(&name, None, Some(attempts))
+    }
+
+    /// `inventory` and `attempts` are given only when they have changed.
+    pub fn heartbeat(
+        &mut self,
+        name: &NodeName,
+        inventory: Option<Inventory>,
+        attempts: Option<Vec<AttemptReport>>,
+    ) -> Result<(), SchedulerError> {
+        let has_news = liveness::heartbeat(&mut self.view, &mut self.sessions, name, inventory, attempts)?;
+        if has_news {
+            self.recovery.note_news(&mut self.view, name);
+        }
+        Ok(())
+    }
+
+    /// Call it after each report. `epoch` is the one whose request for results the report answers, and `records` are
+    /// the committed records of the allocations that it names.
+    pub fn report_results(&mut self, node: &NodeName, epoch: Option<Epoch>, records: Vec<Arc<Allocation>>) {
+        self.sessions.note_results_epoch(node, epoch);
+        self.view.keep_records(records);
+    }
+
+    /// The agent has heard of the GPU's resume that was ordered `at` that time.
+    pub fn confirm_resume(&mut self, name: &NodeName, gpu: &GpuUuid, at: Time) {
+        admin::confirm_resume(&mut self.view, name, gpu, at);
+    }
+
+    pub fn disconnect(&mut self, name: &NodeName) {
+        self.sessions.close(name);
+    }
+}
+
+/// Lets a replay jump from one event to the next, with no heartbeats or rounds in between.
+impl Scheduler {
+    /// Like [`advance`](Self::advance), but the time that passes does not count as any node's silence.
+    pub(crate) fn skip_to(&mut self, sample: ClockSample) {
+        self.time.skip_to(&mut self.view, sample);
+    }
+
+    /// When the time alone next calls for a decision, if nothing is broken.
+    pub(crate) fn next_wakeup(&self) -> Option<Time> {
+        windows::next_edge(&self.view)
+    }
+}

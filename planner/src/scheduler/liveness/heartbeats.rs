@@ -1,0 +1,74 @@
+//! Takes in an agent's connection and its heartbeats.
+
+use berth_ledger::NodeName;
+
+use super::clones::admit_agent;
+use super::describe::update_node;
+use crate::error::SchedulerError;
+use crate::scheduler::lifecycle::{apply_reports, started_on};
+use crate::scheduler::sessions::{AttemptReport, EndingCause, Inventory, NodeSessions};
+use crate::scheduler::view::LedgerView;
+
+/// The node is up only after the [`heartbeat`] that must follow.
+pub fn open_session(
+    view: &mut LedgerView,
+    sessions: &mut NodeSessions,
+    inventory: Inventory,
+    attempts: &[AttemptReport],
+) -> Result<(), SchedulerError> {
+    let name = &inventory.spec.name;
+    admit_agent(view, sessions, &inventory, attempts)?;
+    if let Some(present) = sessions.session(name).map(|session| session.inventory())
+        && (&present.machine, &present.instance) == (&inventory.machine, &inventory.instance)
+        && present.incarnation > inventory.incarnation
+    {
+        return Err(SchedulerError::Superseded(name.clone()));
+    }
+    // What was queued while the node was out of reach may fit now, however short its absence was.
+    if !sessions.is_connected(name) {
+        view.agenda_mut().note_capacity_freed();
+    }
+    let last_heard = view.ledger().fleet().node(name.as_str()).and_then(|node| node.condition.last_heard);
+    let lost = attempts.iter().filter(|report| report.ending(0).is_some_and(|end| end.cause == EndingCause::NodeFault));
+    let lost_in_silence = lost.filter_map(|report| Some((report.allocation, last_heard?))).collect();
+    sessions.open(inventory, lost_in_silence);
+    Ok(())
+}
+
+/// True if the heartbeat may have changed what is known of the node.
+pub fn heartbeat(
+    view: &mut LedgerView,
+    sessions: &mut NodeSessions,
+    name: &NodeName,
+    inventory: Option<Inventory>,
+    attempts: Option<Vec<AttemptReport>>,
+) -> Result<bool, SchedulerError> {
+    let was_connected = sessions.is_connected(name);
+    let (has_inventory, has_attempts) = (inventory.is_some(), attempts.is_some());
+    let session = sessions
+        .record_heartbeat(name, inventory, attempts)
+        .ok_or_else(|| SchedulerError::UnknownNode(name.clone()))?;
+    let reported_gpus = session.inventory().spec.gpus.len();
+    if has_attempts {
+        let started = Vec::from_iter(started_on(view.ledger(), name).map(|holder| holder.id));
+        view.agenda_mut().schedule_report_checks(started);
+    }
+    if !was_connected {
+        view.agenda_mut().note_capacity_freed();
+    }
+    // A GPU that is listed only because it was held may have been released since.
+    let known = view.ledger().fleet().node(name.as_str());
+    let may_be_stale = known.is_none_or(|node| node.condition.silent || node.spec.gpus.len() > reported_gpus);
+    let has_news = has_inventory || has_attempts || !was_connected || may_be_stale;
+    if has_news {
+        update_node(view, sessions, name)?;
+    }
+    Ok(has_news)
+}
+
+/// Makes an entry for each allocation whose nodes have reported something since the last tick.
+pub fn apply_pending_reports(view: &mut LedgerView, sessions: &NodeSessions) {
+    while let Some(id) = view.agenda_mut().next_reported() {
+        view.decide_or_report(|transaction| apply_reports(transaction, sessions, id));
+    }
+}

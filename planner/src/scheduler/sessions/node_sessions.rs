@@ -1,0 +1,142 @@
+//! The sessions of all nodes: who is connected, and what each has reported.
+
+use std::collections::BTreeMap;
+
+use berth_ledger::{Allocation, AllocationId, Epoch, Ledger, Node, NodeName, Placement, Span, Time};
+
+use super::inventory::Inventory;
+use super::report::AttemptReport;
+use super::session::Session;
+use super::silence::SilenceTimers;
+use super::timeouts::LivenessTimeouts;
+
+/// How much later than its interval a heartbeat may come, before its node no longer counts as connected.
+const HEARTBEAT_GRACE: Span = Span::from_secs(2);
+
+pub struct NodeSessions {
+    /// The latest session of each node. A closed one is kept for the endings that it reported.
+    sessions: BTreeMap<NodeName, Session>,
+    timers: SilenceTimers,
+}
+
+/// Reading.
+impl NodeSessions {
+    pub fn new(ledger: &Ledger, now: Time, timeouts: LivenessTimeouts) -> Self {
+        Self { sessions: BTreeMap::new(), timers: SilenceTimers::new(ledger, now, timeouts) }
+    }
+
+    pub fn timers(&self) -> &SilenceTimers {
+        &self.timers
+    }
+
+    pub fn session(&self, node: &NodeName) -> Option<&Session> {
+        self.sessions.get(node)
+    }
+
+    /// Work starts only on connected nodes, whose agents would hear of it at once.
+    pub fn is_connected(&self, node: &NodeName) -> bool {
+        self.sessions.get(node).is_some_and(Session::is_open)
+            && self.timers.was_heard_within(node, self.heartbeat_timeout())
+    }
+
+    /// It is connected, and has been back for so long that any node which was cut off with it would be back too.
+    pub fn is_stably_connected(&self, node: &NodeName) -> bool {
+        self.is_connected(node) && !self.timers.has_just_returned(node)
+    }
+
+    pub fn reaches(&self, node: &Node) -> bool {
+        self.is_connected(&node.spec.name)
+    }
+
+    pub fn reaches_all(&self, placement: &Placement) -> bool {
+        placement.shares.iter().all(|share| self.is_connected(&share.node))
+    }
+
+    /// The node's report of the present attempt. After a restore, a reservation's may be later than the ledger knows.
+    pub fn report(&self, node: &NodeName, allocation: &Allocation) -> Option<&AttemptReport> {
+        let latest = self.reports(node, allocation).max_by_key(|report| report.number);
+        latest.filter(|report| report.number >= allocation.attempt_on(node))
+    }
+
+    /// The node's reports of the present run, with those of the attempts that a reservation has replaced.
+    pub fn reports<'a>(&'a self, node: &NodeName, allocation: &Allocation) -> impl Iterator<Item = &'a AttemptReport> {
+        let reports = self.session(node).map(|session| session.reports_of(allocation.id)).unwrap_or_default();
+        reports.iter().filter(|report| report.is_about(allocation))
+    }
+
+    /// How long after one heartbeat the next is late.
+    fn heartbeat_timeout(&self) -> Span {
+        self.timers.timeouts().heartbeat_interval(self.sessions.len()) + HEARTBEAT_GRACE
+    }
+}
+
+/// Recording.
+impl NodeSessions {
+    /// True if this process has been frozen, in which case the nodes are not to blame for their silence.
+    pub fn advance(&mut self, now: Time) -> bool {
+        self.timers.advance(now)
+    }
+
+    /// `lost_in_silence` has, for each attempt that the node lost while it was silent, when it was last heard before.
+    pub fn open(&mut self, inventory: Inventory, lost_in_silence: BTreeMap<AllocationId, Time>) {
+        let name = inventory.spec.name.clone();
+        let is_first_session = self.sessions.insert(name, Session::new(inventory, lost_in_silence)).is_none();
+        if is_first_session {
+            self.timers.extend_takeover_grace();
+        }
+    }
+
+    /// `None` if the node has no session.
+    pub fn record_heartbeat(
+        &mut self,
+        node: &NodeName,
+        inventory: Option<Inventory>,
+        reports: Option<Vec<AttemptReport>>,
+    ) -> Option<&Session> {
+        let session = self.sessions.get_mut(node)?;
+        if let Some(inventory) = inventory {
+            session.inventory = inventory;
+        }
+        if let Some(reports) = reports {
+            session.replace_reports(reports);
+        }
+        self.timers.record_heartbeat(node);
+        Some(session)
+    }
+
+    pub fn note_results_epoch(&mut self, node: &NodeName, epoch: Option<Epoch>) {
+        if let Some(session) = self.sessions.get_mut(node) {
+            session.results_epoch = epoch.or(session.results_epoch);
+        }
+    }
+
+    /// Notes that a second agent wants its node's session. True once the first agent has proved to be alive.
+    pub fn note_challenge(&mut self, challenger: &Inventory) -> bool {
+        let name = &challenger.spec.name;
+        let Some((session, last_heard)) = self.sessions.get_mut(name).zip(self.timers.last_heard(name)) else {
+            return false;
+        };
+        session.note_challenge(challenger, last_heard, self.timers.now())
+    }
+
+    pub fn close(&mut self, node: &NodeName) {
+        if let Some(session) = self.sessions.get_mut(node) {
+            session.is_open = false;
+        }
+    }
+
+    /// Starts to time a node's silence. Returns how long ago it was last heard.
+    pub fn begin_silence(&mut self, node: &NodeName) -> Span {
+        self.timers.begin_silence(node, self.heartbeat_timeout())
+    }
+
+    /// Times a node as if it had fallen silent just now, whatever was known of it before.
+    pub fn restart_silence(&mut self, node: &NodeName) {
+        self.timers.resume_silence(node, Span::ZERO);
+    }
+
+    pub fn forget(&mut self, node: &NodeName) {
+        self.timers.forget(node);
+        self.sessions.remove(node);
+    }
+}
