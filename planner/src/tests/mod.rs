@@ -8,10 +8,7 @@ mod scenario;
 mod scheduling;
 
 /// Reference data that is not part of the project, from the folder that `BERTH_CORPUS` names.
-fn corpus(path: &str) -> Option<std::path::PathBuf> {
+fn corpus(path: &str) -> std::path::PathBuf {
     let root = std::env::var_os("BERTH_CORPUS").filter(|root| !root.is_empty());
-    if root.is_none() {
-        eprintln!("skipped: BERTH_CORPUS is not set");
-    }
-    Some(std::path::PathBuf::from(root?).join(path))
+    std::path::PathBuf::from(root.expect("this test needs the corpus: set BERTH_CORPUS to its folder")).join(path)
 }

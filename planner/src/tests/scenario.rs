@@ -5,34 +5,33 @@ use std::sync::Arc;
 
 use berth_ledger::*;
 
+use crate::replay::REPLAY_START;
 use crate::*;
 
-/// 2027-01-04 00:00 UTC.
-const DAWN: Time = Time::from_millis(1_799_020_800_000);
-
 pub fn second(count: u64) -> Time {
-    DAWN + Span::from_secs(count)
+    REPLAY_START + Span::from_secs(count)
 }
 
 pub fn minute(count: u64) -> Time {
     second(count * 60)
 }
 
-/// 8 cores and 8,000 MiB each.
+/// A fleet file whose nodes have 8 cores and 8,000 MiB each.
 pub fn fleet(names: &str, gpus: u32) -> String {
     let gpus = if gpus == 0 { String::new() } else { format!("gpus = [{{ type = 'h100', count = {gpus} }}]\n") };
     format!("[[nodes]]\nnames = '{names}'\nsockets = 2\ncores_per_socket = 4\nmemory_mib = 8000\n{gpus}")
 }
 
 /// Times in `flags` are times of the first day. `None` if the flags contradict each other.
-pub fn try_wish(flags: &str) -> Option<RequestSpec> {
+pub fn try_spec(flags: &str) -> Option<RequestSpec> {
     let script = berth_formats::script::parse(format!("#!/bin/sh\n#SBATCH {flags}\n").as_bytes()).unwrap();
-    let dawn = jiff::Timestamp::from_millisecond(DAWN.millis()).unwrap().to_zoned_datetime(jiff::tz::TimeZone::UTC);
-    script.flags.resolve(&dawn).ok().map(|job| job.spec)
+    let first_day =
+        jiff::Timestamp::from_millisecond(REPLAY_START.millis()).unwrap().to_zoned_datetime(jiff::tz::TimeZone::UTC);
+    script.flags.resolve(&first_day).ok().map(|job| job.spec)
 }
 
 pub fn draft(kind: Kind, flags: &str) -> SubmissionDraft {
-    SubmissionDraft::new(kind, "test".parse().unwrap(), try_wish(flags).expect("the flags go together"))
+    SubmissionDraft::new(kind, "test".parse().unwrap(), try_spec(flags).expect("the flags go together"))
 }
 
 /// Such as `a:2t:0,1,4:g0 b:1t:0`: each node's tasks, cores and GPU indices.
@@ -52,11 +51,11 @@ pub struct Scenario {
     committed: Ledger,
     history: BTreeMap<AllocationId, Arc<Allocation>>,
     pub inventories: BTreeMap<NodeName, Inventory>,
-    /// Their agents say nothing.
-    mute: BTreeSet<NodeName>,
+    /// The nodes whose agents say nothing.
+    cut_off_nodes: BTreeSet<NodeName>,
     /// How attempts have ended on their nodes.
     endings: BTreeMap<(AllocationId, u32), Ending>,
-    /// Their processes do not die.
+    /// The allocations whose processes do not die.
     pub stubborn: BTreeSet<AllocationId>,
     /// Changes what a node says of an attempt.
     pub edit_report: fn(&str, &mut AttemptReport),
@@ -69,17 +68,17 @@ impl Scenario {
     pub fn new(fleet: &str) -> Self {
         let file = berth_formats::fleet::parse(fleet).unwrap();
         let inventory = |spec: NodeSpec| (spec.name.clone(), Inventory::of(spec));
-        let (committed, history, mute, endings, stubborn) = Default::default();
+        let (committed, history, cut_off_nodes, endings, stubborn) = Default::default();
         let scheduler =
-            Scheduler::take_over(Ledger::default(), ClockSample::exact(DAWN), LivenessTimeouts::default(), 0);
+            Scheduler::take_over(Ledger::default(), ClockSample::exact(REPLAY_START), LivenessTimeouts::default(), 0);
         let inventories = file.nodes().map(inventory).collect();
         let mut scenario = Self {
             scheduler,
-            now: DAWN,
+            now: REPLAY_START,
             committed,
             history,
             inventories,
-            mute,
+            cut_off_nodes,
             endings,
             stubborn,
             edit_report: |_, _| (),
@@ -97,13 +96,13 @@ impl Scenario {
     }
 
     fn connect_all(&mut self) {
-        for (name, inventory) in self.inventories.iter().filter(|(name, _)| !self.mute.contains(*name)) {
+        for (name, inventory) in self.inventories.iter().filter(|(name, _)| !self.cut_off_nodes.contains(*name)) {
             self.scheduler.connect(inventory.clone(), self.report(name)).unwrap();
         }
         self.settle();
     }
 
-    /// Under a new key.
+    /// A write by the present user, under a new key.
     pub fn write(&mut self) -> WriteContext {
         self.keys += 1;
         WriteContext {
@@ -115,9 +114,9 @@ impl Scenario {
     }
 
     /// Makes one write, and lets all that follows from it happen.
-    pub fn order<T>(&mut self, give: impl FnOnce(&mut Scheduler, &WriteContext) -> T) -> T {
+    pub fn write_and_settle<T>(&mut self, make: impl FnOnce(&mut Scheduler, &WriteContext) -> T) -> T {
         let write = self.write();
-        let answer = give(&mut self.scheduler, &write);
+        let answer = make(&mut self.scheduler, &write);
         self.settle();
         answer
     }
@@ -130,20 +129,24 @@ impl Scenario {
     pub fn edit_policy(&mut self, edit: impl FnOnce(&mut Policy)) {
         let mut policy = self.committed.policy().clone();
         edit(&mut policy);
-        self.order(|scheduler, write| scheduler.set_policy(write, policy)).unwrap();
+        self.write_and_settle(|scheduler, write| scheduler.set_policy(write, policy)).unwrap();
     }
 
     pub fn set_policy(&mut self, file: &str) {
         self.edit_policy(|policy| *policy = berth_formats::fleet::parse_policy(file).unwrap());
     }
 
-    pub fn try_create(&mut self, kind: Kind, flags: &str) -> Result<AllocationId, SchedulerError> {
+    pub fn try_submit(&mut self, kind: Kind, flags: &str) -> Result<AllocationId, SchedulerError> {
         let draft = draft(kind, flags);
-        let ended = if draft.spec.options.dependencies.items.is_empty() { Vec::new() } else { self.fates() };
-        Ok(self.order(|scheduler, write| scheduler.submit_with_dependencies(write, draft, ended))?.allocation.unwrap())
+        let ended =
+            if draft.spec.options.dependencies.items.is_empty() { Vec::new() } else { self.dependency_results() };
+        Ok(self
+            .write_and_settle(|scheduler, write| scheduler.submit_with_dependencies(write, draft, ended))?
+            .allocation
+            .unwrap())
     }
 
-    pub fn fates(&self) -> Vec<(AllocationId, DependencyResult)> {
+    pub fn dependency_results(&self) -> Vec<(AllocationId, DependencyResult)> {
         self.history.iter().filter_map(|(&id, it)| Some((id, DependencyResult::of(it)?))).collect()
     }
 
@@ -151,52 +154,61 @@ impl Scenario {
         self.try_requeue(id).unwrap();
     }
 
-    pub fn try_requeue(&mut self, id: AllocationId) -> Result<(), String> {
+    pub fn try_requeue(&mut self, id: AllocationId) -> Result<(), SchedulerError> {
         let job = self.history[&id].clone();
         let array = job.request().options.task.map(|task| self.history[&task.array].clone());
-        let asked =
-            RequeueInput { jobs: vec![job], array, dependency_results: self.fates(), has_work: true, hold: false };
-        self.order(|scheduler, write| scheduler.requeue(write, id, asked)).map(drop).map_err(|cause| cause.to_string())
+        let asked = RequeueInput {
+            jobs: vec![job],
+            array,
+            dependency_results: self.dependency_results(),
+            has_work: true,
+            hold: false,
+        };
+        self.write_and_settle(|scheduler, write| scheduler.requeue(write, id, asked)).map(drop)
     }
 
     /// `flags` are the whole new request.
-    pub fn update(&mut self, id: AllocationId, flags: &str) -> Result<(), String> {
+    pub fn update(&mut self, id: AllocationId, flags: &str) -> Result<(), SchedulerError> {
         let change = |old: &Submission| Ok(draft(old.kind.clone(), flags));
-        let updated = self.order(|scheduler, write| scheduler.update(write, id, change, Vec::new()));
-        updated.map(drop).map_err(|rejection| rejection.to_string())
+        let updated = self.write_and_settle(|scheduler, write| scheduler.update(write, id, change, Vec::new()));
+        updated.map(drop)
     }
 
-    pub fn extend(&mut self, id: AllocationId, until: Time) -> Result<(), String> {
-        let extended = self.order(|scheduler, write| scheduler.extend(write, id, until));
-        extended.map(drop).map_err(|rejection| rejection.to_string())
+    pub fn extend(&mut self, id: AllocationId, until: Time) -> Result<(), SchedulerError> {
+        let extended = self.write_and_settle(|scheduler, write| scheduler.extend(write, id, until));
+        extended.map(drop)
     }
 
-    pub fn release(&mut self, id: AllocationId) -> Result<(), String> {
-        self.order(|scheduler, write| scheduler.release(write, id)).map(drop).map_err(|rejection| rejection.to_string())
+    pub fn release(&mut self, id: AllocationId) -> Result<(), SchedulerError> {
+        self.write_and_settle(|scheduler, write| scheduler.release(write, id)).map(drop)
     }
 
     pub fn job(&mut self, flags: &str) -> AllocationId {
-        self.try_create(Kind::StreamedJob, flags).unwrap()
+        self.try_submit(Kind::StreamedJob, flags).unwrap()
     }
 
     pub fn reserve(&mut self, flags: &str) -> AllocationId {
-        self.try_create(Kind::Reservation, flags).unwrap()
+        self.try_submit(Kind::Reservation, flags).unwrap()
     }
 
     pub fn refusal(&mut self, flags: &str) -> String {
-        self.try_create(Kind::StreamedJob, flags).unwrap_err().to_string()
+        self.try_submit(Kind::StreamedJob, flags).unwrap_err().to_string()
     }
 
     pub fn reservation_refusal(&mut self, flags: &str) -> String {
-        self.try_create(Kind::Reservation, flags).unwrap_err().to_string()
+        self.try_submit(Kind::Reservation, flags).unwrap_err().to_string()
     }
 
     pub fn cancel(&mut self, id: AllocationId) {
-        self.order(|scheduler, write| scheduler.cancel(write, id, 0)).unwrap();
+        self.write_and_settle(|scheduler, write| scheduler.cancel(write, id, 0)).unwrap();
     }
 
-    pub fn maintain(&mut self, node: &str, order: NodeOperation) -> Result<Vec<AllocationId>, SchedulerError> {
-        self.order(|scheduler, write| scheduler.operate_on_node(write, &node.parse().unwrap(), order))
+    pub fn operate_on_node(
+        &mut self,
+        node: &str,
+        operation: NodeOperation,
+    ) -> Result<Vec<AllocationId>, SchedulerError> {
+        self.write_and_settle(|scheduler, write| scheduler.operate_on_node(write, &node.parse().unwrap(), operation))
     }
 
     pub fn end(&mut self, id: AllocationId, cause: EndingCause, code: Option<u8>) {
@@ -240,7 +252,7 @@ impl Scenario {
         self.explain(id).reason
     }
 
-    /// Goes straight there, for a stretch in which nothing is due.
+    /// Jumps to `time`. Nothing may be due before then.
     pub fn skip_to(&mut self, time: Time) {
         self.now = time;
         self.scheduler.skip_to(ClockSample::exact(time));
@@ -268,15 +280,15 @@ impl Scenario {
     }
 
     pub fn cut_off(&mut self, node: &str) {
-        self.mute.insert(node.parse().unwrap());
+        self.cut_off_nodes.insert(node.parse().unwrap());
     }
 
     pub fn reconnect(&mut self, node: &str) {
-        self.mute.remove(node);
+        self.cut_off_nodes.remove(node);
         self.connect_all();
     }
 
-    /// With no leader until `end`, and a new one then.
+    /// There is no leader until `end`, when a new one takes over.
     pub fn outage_until(&mut self, end: Time) {
         self.now = end;
         self.scheduler =
@@ -328,7 +340,7 @@ impl Scenario {
 
     pub fn settle(&mut self) {
         loop {
-            for (name, inventory) in self.inventories.iter().filter(|(name, _)| !self.mute.contains(*name)) {
+            for (name, inventory) in self.inventories.iter().filter(|(name, _)| !self.cut_off_nodes.contains(*name)) {
                 self.scheduler.heartbeat(name, Some(inventory.clone()), Some(self.report(name))).unwrap();
             }
             if !self.settle_once() {
@@ -342,8 +354,8 @@ impl Scenario {
         let busy = self.scheduler.tick() == Span::ZERO;
         let entries = self.scheduler.take_entries();
         for entry in &entries {
-            let revised = self.committed.apply(entry).unwrap().allocations;
-            self.history.extend(revised.into_iter().map(|revised| (revised.after.id, revised.after)));
+            let diffs = self.committed.apply(entry).unwrap().allocations;
+            self.history.extend(diffs.into_iter().map(|diff| (diff.after.id, diff.after)));
             assert_eq!(audit::audit(self.committed.fleet(), self.history.values().map(|it| &***it)).violations, []);
         }
         let notices = self.scheduler.take_notices();
@@ -353,6 +365,7 @@ impl Scenario {
 }
 
 #[track_caller]
-pub fn assert_says(text: impl AsRef<str>, words: &str) {
-    assert!(text.as_ref().contains(words), "{:?} lacks {words:?}", text.as_ref());
+pub fn assert_says(text: impl ToString, words: &str) {
+    let text = text.to_string();
+    assert!(text.contains(words), "{text:?} lacks {words:?}");
 }

@@ -6,11 +6,11 @@ use crate::NodeOperation;
 use crate::tests::scenario::*;
 
 fn drain(cluster: &mut Scenario, gpu: Option<&str>, reason: &str) {
-    cluster.maintain("n1", NodeOperation::Drain { gpu: gpu.map(Into::into), reason: reason.into() }).unwrap();
+    cluster.operate_on_node("n1", NodeOperation::Drain { gpu: gpu.map(Into::into), reason: reason.into() }).unwrap();
 }
 
 fn resume(cluster: &mut Scenario, gpu: Option<&str>) {
-    cluster.maintain("n1", NodeOperation::Resume { gpu: gpu.map(Into::into) }).unwrap();
+    cluster.operate_on_node("n1", NodeOperation::Resume { gpu: gpu.map(Into::into) }).unwrap();
 }
 
 fn drained(cluster: &Scenario) -> Vec<String> {
@@ -27,7 +27,7 @@ fn resuming_a_node_ends_neither_a_gpus_drain_nor_its_maintenance_window() {
     let mut cluster = Scenario::new(&fleet("n1", 2));
     drain(&mut cluster, Some("0"), "wrong sums");
     let order = NodeOperation::DrainFor { gpu: Some("1".into()), reason: "fan".into(), start: None, until: minute(60) };
-    let window = cluster.maintain("n1", order).unwrap()[0];
+    let window = cluster.operate_on_node("n1", order).unwrap()[0];
     drain(&mut cluster, None, "patching");
     resume(&mut cluster, None);
     let jobs = ["-t1", "-g1 -c1 -t600", "-g1 -c1 -t600"].map(|flags| cluster.job(flags));
@@ -56,7 +56,7 @@ fn a_drain_outlasts_a_dead_node_a_failover_and_the_gpus_absence() {
     let (gpus, before) = (cluster.node("n1").spec.gpus.clone(), drained(&cluster));
     cluster.cut_off("n1");
     cluster.run_until(second(20));
-    cluster.maintain("n1", NodeOperation::DeclareDead).unwrap();
+    cluster.operate_on_node("n1", NodeOperation::DeclareDead).unwrap();
     cluster.outage_until(minute(1));
     cluster.reconnect("n1");
     set_gpus(&mut cluster, Vec::new());

@@ -6,8 +6,8 @@ use crate::tests::scenario::*;
 use crate::{ClockSample, LivenessTimeouts, Scheduler};
 
 fn take_over(ledger: &Ledger) -> Vec<Entry> {
-    let moment = ClockSample::exact(minute(90));
-    Scheduler::take_over(ledger.clone(), moment, LivenessTimeouts::default(), 0).take_entries()
+    let sample = ClockSample::exact(minute(90));
+    Scheduler::take_over(ledger.clone(), sample, LivenessTimeouts::default(), 0).take_entries()
 }
 
 #[test]

@@ -19,7 +19,7 @@ fn gpus(cluster: &Scenario, id: AllocationId) -> Vec<u32> {
 
 /// The node of a new command, and how many GPUs it is shown.
 fn exec(cluster: &mut Scenario, id: AllocationId) -> (String, usize) {
-    cluster.order(|scheduler, write| scheduler.exec(write, id, &StepLayout::default(), 0)).unwrap();
+    cluster.write_and_settle(|scheduler, write| scheduler.exec(write, id, &StepLayout::default(), 0)).unwrap();
     let (reservation, step) = (cluster.get(id), cluster.get(id).run().unwrap().steps.last().unwrap());
     (step.tasks[0].0.to_string(), reservation.tasks_on(step, &step.tasks[0].0)[0].gpus.len())
 }
@@ -34,17 +34,18 @@ fn a_faulty_or_drained_gpu_is_swapped_for_a_free_one_and_the_jobs_inside_keep_th
             ["-t300", "-t10 --begin 01:00"].map(|flags| cluster.job(&format!("-g1 --in {reservation} {flags}")));
         cluster.run_until(second(5));
         cluster.exit(earlier, 0);
-        let ill = gpus(&cluster, later)[0];
+        let faulty = gpus(&cluster, later)[0];
         match is_drained {
-            true => {
-                drop(cluster.maintain("a", NodeOperation::Drain { gpu: Some(ill.to_string()), reason: "fan".into() }))
-            }
-            false => set_fault(&mut cluster, ill as usize, Some("Xid 79")),
+            true => drop(
+                cluster
+                    .operate_on_node("a", NodeOperation::Drain { gpu: Some(faulty.to_string()), reason: "fan".into() }),
+            ),
+            false => set_fault(&mut cluster, faulty as usize, Some("Xid 79")),
         }
-        assert!(gpus(&cluster, reservation).len() == 2 && !gpus(&cluster, reservation).contains(&ill));
+        assert!(gpus(&cluster, reservation).len() == 2 && !gpus(&cluster, reservation).contains(&faulty));
         assert_eq!(cluster.states([reservation, sound, later]), ["running", "running", "booked"]);
         assert_eq!((cluster.start(later), cluster.causes(later)), (minute(60), vec![]));
-        assert!(cluster.reason(reservation).contains(&format!("in place of GPU {ill} of a")));
+        assert!(cluster.reason(reservation).contains(&format!("in place of GPU {faulty} of a")));
         assert_eq!(exec(&mut cluster, reservation), ("a".into(), 2));
     }
 }
@@ -75,13 +76,13 @@ fn a_gpu_is_not_swapped_under_the_work_on_it_and_a_job_that_fails_there_runs_aga
     let mut cluster = Scenario::new(&fleet("a", 2));
     let reservation = cluster.reserve("-g1 -t600");
     let job = cluster.job(&format!("-g1 -t60 --requeue --in {reservation}"));
-    let ill = gpus(&cluster, job);
-    set_fault(&mut cluster, ill[0] as usize, Some("Xid 48"));
-    assert_eq!((gpus(&cluster, reservation), cluster.state(job)), (ill.clone(), "running".into()));
+    let faulty = gpus(&cluster, job);
+    set_fault(&mut cluster, faulty[0] as usize, Some("Xid 48"));
+    assert_eq!((gpus(&cluster, reservation), cluster.state(job)), (faulty.clone(), "running".into()));
     cluster.end(job, EndingCause::NodeFault, Some(1));
     cluster.run_until(second(3));
     assert_eq!((cluster.state(job).as_str(), cluster.get(job).attempt), ("running", 2));
-    assert_ne!(gpus(&cluster, job), ill);
+    assert_ne!(gpus(&cluster, job), faulty);
 }
 
 #[test]
@@ -119,7 +120,7 @@ fn a_node_that_is_declared_dead_takes_only_its_own_work_with_it() {
     exec(&mut cluster, reservation);
     cluster.cut_off("a");
     cluster.run_until(second(20));
-    cluster.maintain("a", NodeOperation::DeclareDead).unwrap();
+    cluster.operate_on_node("a", NodeOperation::DeclareDead).unwrap();
     assert_eq!(cluster.states([reservation, jobs[0], jobs[1]]), ["running", "node_fail", "running"]);
     assert_eq!(cluster.reason(reservation), "it goes on without node a, which was declared dead");
     assert_eq!(cluster.get(reservation).run().unwrap().steps, []);

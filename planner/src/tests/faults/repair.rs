@@ -138,11 +138,11 @@ fn a_new_leader_gives_every_node_a_fresh_deadline_and_starts_nothing_unheard() {
 fn a_drain_lets_jobs_finish_and_moves_bookings() {
     let mut cluster = Scenario::new(&fleet("n1", 1));
     let (running, booked) = (cluster.job("-g1"), cluster.job("-g1"));
-    let affected = cluster.maintain("n1", NodeOperation::Drain { gpu: Some("0".into()), reason: "fan".into() });
+    let affected = cluster.operate_on_node("n1", NodeOperation::Drain { gpu: Some("0".into()), reason: "fan".into() });
     assert_eq!(affected, Ok(vec![running, booked]));
     assert_eq!([running, booked].map(|id| cluster.state(id)), ["running", "queued"]);
     assert_eq!(cluster.causes(booked), [ExceptionCause::OperatorOrder]);
-    cluster.maintain("n1", NodeOperation::Resume { gpu: Some("0".into()) }).unwrap();
+    cluster.operate_on_node("n1", NodeOperation::Resume { gpu: Some("0".into()) }).unwrap();
     assert_eq!(cluster.state(booked), "booked");
 }
 
@@ -162,6 +162,6 @@ fn a_job_for_a_removed_node_says_that_the_node_is_gone() {
     let id = cluster.job("-w n2 --begin 01:00");
     cluster.cut_off("n2");
     cluster.run_until(second(20));
-    cluster.maintain("n2", NodeOperation::Remove).unwrap();
+    cluster.operate_on_node("n2", NodeOperation::Remove).unwrap();
     assert!(cluster.explain(id).reason.contains("no longer has: there is no node n2"));
 }

@@ -5,9 +5,9 @@ use std::collections::BTreeSet;
 
 use berth_ledger::{AllocationUnit, BitSet, Devices, Memory, NodeSpec, Resources};
 
-const MOST_TASKS: u32 = 8;
+const MAX_TASKS: u32 = 8;
 
-pub struct Judge<'a> {
+pub struct BruteForce<'a> {
     pub asked: &'a Resources,
     pub unit: AllocationUnit,
 }
@@ -19,7 +19,7 @@ fn subsets(set: &BitSet) -> Vec<Vec<u32>> {
     })
 }
 
-impl Judge<'_> {
+impl BruteForce<'_> {
     /// Whether some choice of nodes, and of devices on each, holds the request.
     pub fn fits(&self, nodes: &[(&NodeSpec, Devices)]) -> bool {
         let asked = self.asked;
@@ -48,11 +48,14 @@ impl Judge<'_> {
             AllocationUnit::Socket => node.topology.cores[core as usize].socket,
             _ => core,
         };
-        let spoilt = |core: u32| {
+        let is_partly_used = |core: u32| {
             node.bookable_cores().iter().any(|other| unit(other) == unit(core) && !free.cores.contains(other))
         };
         let gpu_in_use = self.asked.exclusive && free.gpus.len() < node.gpus.len() as u32;
-        Devices { cores: free.cores.iter().filter(|&core| !spoilt(core) && !gpu_in_use).collect(), ..free.clone() }
+        Devices {
+            cores: free.cores.iter().filter(|&core| !is_partly_used(core) && !gpu_in_use).collect(),
+            ..free.clone()
+        }
     }
 
     /// Every count of tasks and of GPUs that some of these devices can serve.
@@ -60,7 +63,7 @@ impl Judge<'_> {
         let mut loads = BTreeSet::new();
         let all_cores = subsets(&free.cores);
         for gpus in subsets(&free.gpus) {
-            for tasks in (1..=MOST_TASKS).filter(|&tasks| self.counts_agree(node, tasks, &gpus)) {
+            for tasks in (1..=MAX_TASKS).filter(|&tasks| self.counts_agree(node, tasks, &gpus)) {
                 let serves = |cores: &Vec<u32>| {
                     self.holds_tasks(node, cores, tasks)
                         && self.goes_with_gpus(node, cores, &gpus)
@@ -100,7 +103,7 @@ impl Judge<'_> {
             if layout.tasks_per_core == Some(1) { (1, cpus.div_ceil(threads)) } else { (threads, cpus) };
         let on_socket = |socket: u32| {
             let all = cores.iter().filter(|&&core| node.topology.cores[core as usize].socket == socket).count() as u32;
-            (all * each_core).min(layout.tasks_per_socket.unwrap_or(MOST_TASKS) * each_task)
+            (all * each_core).min(layout.tasks_per_socket.unwrap_or(MAX_TASKS) * each_task)
         };
         layout.threads_per_core.is_none_or(|asked| asked == threads)
             && layout.sockets_per_node.is_none_or(|asked| asked <= node.topology.sockets())

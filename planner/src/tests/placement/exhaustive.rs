@@ -9,9 +9,9 @@ use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::RngSeed;
 
-use super::brute_force::Judge;
+use super::brute_force::BruteForce;
 use crate::SchedulerError;
-use crate::tests::scenario::{Scenario, minute, try_wish};
+use crate::tests::scenario::{Scenario, minute, try_spec};
 
 /// Two sockets each, with the cores in a socket, the threads in a core, and the GPUs near each socket.
 fn fleet() -> impl Strategy<Value = String> {
@@ -54,15 +54,15 @@ fn flags() -> impl Strategy<Value = String> {
 }
 
 /// A request can first fit when it may begin, or when something ends.
-fn earliest(ledger: &Ledger, wish: RequestSpec) -> Option<Time> {
-    let request = wish.resolve(ledger.policy(), minute(0)).unwrap();
+fn earliest(ledger: &Ledger, spec: RequestSpec) -> Option<Time> {
+    let request = spec.resolve(ledger.policy(), minute(0)).unwrap();
     let Start::NotBefore(begin) = request.start else { panic!("every request says when it may begin") };
     let ends = ledger.allocations_from(AllocationId(0)).map(|other| other.placement().unwrap().window.end);
-    let judge = Judge { asked: &request.resources, unit: ledger.policy().unit };
+    let brute_force = BruteForce { asked: &request.resources, unit: ledger.policy().unit };
     BTreeSet::from_iter(ends.filter(|&end| end > begin).chain([begin])).into_iter().find(|&start| {
         let window = Window::starting(start, request.limit);
         let free = |node| ledger.calendar().timeline(node).unwrap().free_during(window, minute(0));
-        judge.fits(&Vec::from_iter(ledger.fleet().nodes().map(|node| (&node.spec, free(&node.spec.name)))))
+        brute_force.fits(&Vec::from_iter(ledger.fleet().nodes().map(|node| (&node.spec, free(&node.spec.name)))))
     })
 }
 
@@ -74,7 +74,8 @@ fn check_shares(cluster: &Scenario, id: AllocationId, asked: &Resources) {
     assert!(ranks.into_iter().eq(0..shares.iter().map(|share| share.tasks).sum()));
     for (share, tasks) in shares.iter().zip(&tasks) {
         let node = &cluster.node(share.node.as_str()).spec;
-        let loads = Judge { asked, unit: ledger.policy().unit }.loads(node, &Devices::of_share(share, node).unwrap());
+        let loads =
+            BruteForce { asked, unit: ledger.policy().unit }.loads(node, &Devices::of_share(share, node).unwrap());
         let serves =
             |&(tasks, gpus): &(u32, u32)| tasks == share.tasks && (asked.exclusive || gpus == share.gpus.len() as u32);
         assert!(loads.iter().any(serves), "{share:?} serves only {loads:?}");
@@ -105,9 +106,9 @@ proptest! {
     fn a_request_gets_the_earliest_window_there_is(fleet in fleet(), unit in units(), requests in prop::collection::vec(flags(), 1..16)) {
         let mut cluster = Scenario::new(&format!("[policy]\nunit = '{unit}'\ngpu_share = false\n{fleet}"));
         for flags in requests {
-            let Some(wish) = try_wish(&flags) else { continue };
-            let (asked, expected) = (wish.resources.clone(), earliest(cluster.scheduler.ledger(), wish));
-            match cluster.try_create(Kind::Reservation, &flags) {
+            let Some(spec) = try_spec(&flags) else { continue };
+            let (asked, expected) = (spec.resources.clone(), earliest(cluster.scheduler.ledger(), spec));
+            match cluster.try_submit(Kind::Reservation, &flags) {
                 Ok(id) => {
                     prop_assert_eq!(Some(cluster.start(id)), expected, "{}", flags);
                     check_shares(&cluster, id, &asked);
@@ -127,11 +128,11 @@ proptest! {
         let mut cluster = Scenario::new(&format!("[policy]\nunit = '{unit}'\n{fleet}"));
         let mut earlier = Vec::new();
         for (flags, cancel_one) in requests {
-            let Some(RequestSpec { resources, .. }) = try_wish(&flags) else { continue };
+            let Some(RequestSpec { resources, .. }) = try_spec(&flags) else { continue };
             let ledger = cluster.scheduler.ledger();
             let idle = Vec::from_iter(ledger.fleet().nodes().map(|node| (&node.spec, Devices::all_of(&node.spec))));
-            let could_fit = Judge { asked: &resources, unit: ledger.policy().unit }.fits(&idle);
-            match cluster.try_create(Kind::StreamedJob, &flags) {
+            let could_fit = BruteForce { asked: &resources, unit: ledger.policy().unit }.fits(&idle);
+            match cluster.try_submit(Kind::StreamedJob, &flags) {
                 Ok(id) => {
                     check_shares(&cluster, id, &resources);
                     earlier.push(id);

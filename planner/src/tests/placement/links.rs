@@ -92,8 +92,9 @@ fn connections(recorded: &Value, count: usize) -> Vec<[u32; 3]> {
 }
 
 #[test]
-fn on_real_nodes_no_set_is_better_linked_or_leaves_the_rest_better_linked() {
-    let Some(file) = corpus("topologies/gpu-nodes.json") else { return };
+#[ignore = "needs the corpus"]
+fn needs_corpus_on_real_nodes_no_set_is_better_linked_or_leaves_the_rest_better_linked() {
+    let file = corpus("topologies/gpu-nodes.json");
     let nodes: Value = serde_json::from_slice(&std::fs::read(file).unwrap()).unwrap();
     let mut checked = 0;
     for recorded in nodes["nodes"].as_array().unwrap() {

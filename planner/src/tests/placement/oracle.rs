@@ -8,7 +8,7 @@ use serde_json::Value;
 use crate::placement::flat::demand::Demand;
 use crate::placement::flat::distribute::{NodeQuota, round_robin, tasks_per_round};
 use crate::tests::corpus;
-use crate::tests::scenario::try_wish;
+use crate::tests::scenario::try_spec;
 
 const OVERFULL: &str = "Slurm deals a node more tasks than the CPUs that it offered can hold";
 const DEALT_DIFFERENTLY: [(&str, &str); 3] = [
@@ -18,18 +18,18 @@ const DEALT_DIFFERENTLY: [(&str, &str); 3] = [
 ];
 
 /// Each case that Slurm placed and that is marked neither as a quirk nor as sensitive to its version.
-fn placed_cases() -> Option<(Value, Vec<(Value, Resources)>)> {
-    let read = |file: &str| Some(std::fs::read_to_string(corpus("slurm-oracle")?.join(file)).unwrap());
-    let clusters = serde_json::from_str(&read("clusters.json")?).unwrap();
-    let cases = read("cases.jsonl")?;
+fn placed_cases() -> (Value, Vec<(Value, Resources)>) {
+    let read = |file: &str| std::fs::read_to_string(corpus("slurm-oracle").join(file)).unwrap();
+    let clusters = serde_json::from_str(&read("clusters.json")).unwrap();
+    let cases = read("cases.jsonl");
     let cases = cases.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
     let plain = |case: &Value| case["quirk"].is_null() && case["version_sensitive"].is_null();
     let with_request = |case: Value| {
         let words = Vec::from_iter(rows(&case["args"]).iter().map(|word| word.as_str().unwrap()));
-        let resources = try_wish(&words.join(" ")).unwrap().resources;
+        let resources = try_spec(&words.join(" ")).unwrap().resources;
         (case, resources)
     };
-    Some((clusters, cases.filter(|case| plain(case) && case["result"]["nodes"].is_array()).map(with_request).collect()))
+    (clusters, cases.filter(|case| plain(case) && case["result"]["nodes"].is_array()).map(with_request).collect())
 }
 
 fn rows(value: &Value) -> &[Value] {
@@ -43,8 +43,9 @@ fn number(value: &Value) -> u32 {
 /// The stage is given the offers and the number of tasks that Slurm's was given. That number is not always the
 /// request's: Slurm counts a task for each CPU where the request names none.
 #[test]
-fn given_slurms_offers_tasks_are_dealt_as_it_deals_them() {
-    let Some((clusters, cases)) = placed_cases() else { return };
+#[ignore = "needs the corpus"]
+fn needs_corpus_given_slurms_offers_tasks_are_dealt_as_it_deals_them() {
+    let (clusters, cases) = placed_cases();
     let (mut compared, mut differing) = (0, BTreeSet::new());
     for (case, asked) in cases.iter().filter(|(case, _)| case["result"]["dist"].is_array()) {
         let cluster = &clusters[case["cluster"].as_str().unwrap()];
@@ -54,7 +55,7 @@ fn given_slurms_offers_tasks_are_dealt_as_it_deals_them() {
             AllocationUnit::Core
         };
         let policy = Policy { unit, gpu_share: false, ..Policy::default() };
-        let hand = |(offer, share): (&Value, &Value)| {
+        let quota = |(offer, share): (&Value, &Value)| {
             let node = rows(&cluster["nodes"]).iter().find(|node| node["name"] == offer["name"]).unwrap();
             let threads = &node["threads_per_core"];
             let table =
@@ -70,10 +71,10 @@ fn given_slurms_offers_tasks_are_dealt_as_it_deals_them() {
             }
         };
         let offers = rows(&case["result"]["dist"]);
-        let hands = Vec::from_iter(offers.iter().zip(rows(&case["result"]["nodes"])).map(hand));
+        let quotas = Vec::from_iter(offers.iter().zip(rows(&case["result"]["nodes"])).map(quota));
         let recorded = Vec::from_iter(offers.iter().map(|offer| number(&offer["tasks"])));
         compared += 1;
-        if round_robin(recorded.iter().sum(), &hands) != recorded {
+        if round_robin(recorded.iter().sum(), &quotas) != recorded {
             differing.insert(case["id"].as_str().unwrap());
         }
     }
@@ -83,8 +84,9 @@ fn given_slurms_offers_tasks_are_dealt_as_it_deals_them() {
 }
 
 #[test]
-fn given_the_tasks_on_each_node_ranks_are_numbered_as_slurm_numbers_them() {
-    let Some((_, cases)) = placed_cases() else { return };
+#[ignore = "needs the corpus"]
+fn needs_corpus_given_the_tasks_on_each_node_ranks_are_numbered_as_slurm_numbers_them() {
+    let (_, cases) = placed_cases();
     let mut compared = 0;
     for (case, asked) in cases.iter().filter(|(case, _)| case["result"]["ranks"].is_array()) {
         let on = |name: &Value| {

@@ -72,8 +72,9 @@ fn a_search_of_ten_thousand_nodes_looks_only_at_those_that_it_takes() {
 #[test]
 fn a_large_fleet_beats_more_slowly_but_never_near_silence() {
     let interval = |silent_after_s, agents| {
-        let timers = LivenessTimeouts { silent_after: Span::from_secs(silent_after_s), ..LivenessTimeouts::default() };
-        timers.heartbeat_interval(agents).millis()
+        let timeouts =
+            LivenessTimeouts { silent_after: Span::from_secs(silent_after_s), ..LivenessTimeouts::default() };
+        timeouts.heartbeat_interval(agents).millis()
     };
     assert_eq!([0, 4000, 10_000, 100_000].map(|agents| interval(15, agents)), [1000, 1000, 2500, 3000]);
     assert_eq!([3, 10, 600].map(|silent_after_s| interval(silent_after_s, 100_000)), [1000, 2000, 5000]);

@@ -24,7 +24,7 @@ struct Machine<'a> {
     now: Time,
     /// By when they really end.
     running: BTreeMap<(Time, usize), Placement>,
-    fates: Vec<JobResult>,
+    results: Vec<JobResult>,
 }
 
 /// A job, and a number that it shares with all that ask for the same resources.
@@ -39,14 +39,14 @@ pub fn run(baseline: Baseline, fleet: &FleetFile, jobs: &[Job]) -> Vec<JobResult
     let nodes = fleet.nodes().map(|spec| Change::PutNode(Arc::new(Node { spec, condition: NodeCondition::default() })));
     let changes = nodes.chain(fleet.policy.clone().map(Change::SetPolicy)).collect();
     idle.apply(&Entry { time: REPLAY_START, changes }).unwrap();
-    let (calendar, running, fates) =
+    let (calendar, running, results) =
         (idle.calendar().clone(), BTreeMap::new(), vec![JobResult::NeverStarted; jobs.len()]);
-    let mut machine = Machine { jobs, idle: &idle, calendar, now: REPLAY_START, running, fates };
+    let mut machine = Machine { jobs, idle: &idle, calendar, now: REPLAY_START, running, results };
     let (mut arrivals, mut queue, mut shapes) = (jobs.iter().enumerate().peekable(), VecDeque::new(), BTreeMap::new());
     loop {
         let next_end = machine.running.first_key_value().map(|(&(end, _), _)| end);
         let next = next_end.into_iter().chain(arrivals.peek().map(|(_, job)| REPLAY_START + job.submit)).min();
-        let Some(now) = next else { return machine.fates };
+        let Some(now) = next else { return machine.results };
         machine.advance(now);
         while let Some((at, job)) = arrivals.next_if(|(_, job)| REPLAY_START + job.submit <= now) {
             let request = job.spec.clone().resolve(idle.policy(), now).unwrap();
@@ -85,8 +85,8 @@ impl Machine<'_> {
     }
 
     fn fit(&self, job: &Waiting, latest: Time) -> Option<Placement> {
-        let site = PlanContext { calendar: &self.calendar, ..PlanContext::of(self.idle, self.now) };
-        Search::new(site, &Kind::StreamedJob, &job.request).unwrap().earliest(latest, &|_| true)
+        let context = PlanContext { calendar: &self.calendar, ..PlanContext::of(self.idle, self.now) };
+        Search::new(context, &Kind::StreamedJob, &job.request).unwrap().earliest(latest, &|_| true)
     }
 
     fn hold(&mut self, at: usize, placement: &Placement) {
@@ -107,7 +107,7 @@ impl Machine<'_> {
         let (needs, limit) = (self.jobs[job.at].run_time, job.request.limit);
         let (start, end) = (self.now.since(REPLAY_START), self.now + needs.min(limit));
         let (timed_out, held) = (needs > limit, Capacity::held_by(&placement));
-        self.fates[job.at] = JobResult::Ran(JobRun {
+        self.results[job.at] = JobResult::Ran(JobRun {
             booked: start,
             start_by: start,
             start,

@@ -7,7 +7,7 @@ use super::*;
 use crate::tests::corpus;
 
 fn compare(trace: &str, fleet: &str) {
-    let Some(traces) = corpus("traces") else { return };
+    let traces = corpus("traces");
     let fleet = berth_formats::fleet::parse(fleet).unwrap();
     let jobs = jobs(&fleet, &std::fs::read_to_string(traces.join(trace)).unwrap());
     let capacity = replay(&fleet).capacity();
@@ -15,8 +15,8 @@ fn compare(trace: &str, fleet: &str) {
     println!("       mean wait   median      p99      max  slowdown  utilisation  under load  broken  at once   took");
     let measure = |name: &str, run: &dyn Fn() -> Vec<JobResult>| {
         let began = Instant::now();
-        let (fates, took) = (run(), began.elapsed().as_secs_f64());
-        let summary = Summary::of(capacity, jobs.iter().zip(&fates));
+        let (results, took) = (run(), began.elapsed().as_secs_f64());
+        let summary = Summary::of(capacity, jobs.iter().zip(&results));
         let [median, p99, max] = [50, 99, 100].map(|percent| summary.wait_percentile(percent) / 3600.0);
         let [all, loaded] = [summary.utilisation, summary.utilisation_under_load].map(|it| it.overall() * 100.0);
         let (mean, slowdown, broken) =

@@ -1,3 +1,5 @@
+//! Small traces through the replay, and through the baselines that it is measured against.
+
 mod baselines;
 mod bench;
 
@@ -31,26 +33,26 @@ fn on_four_nodes(rows: &str) -> (FleetFile, Vec<Job>) {
     (fleet, jobs)
 }
 
-fn ran(fate: &JobResult) -> JobRun {
-    let JobResult::Ran(ran) = fate else { panic!("{fate:?}") };
+fn ran(result: &JobResult) -> JobRun {
+    let JobResult::Ran(ran) = result else { panic!("{result:?}") };
     *ran
 }
 
-fn starts(fates: &[JobResult]) -> Vec<u64> {
-    fates.iter().map(|fate| ran(fate).start.millis() / 1000).collect()
+fn starts(results: &[JobResult]) -> Vec<u64> {
+    results.iter().map(|result| ran(result).start.millis() / 1000).collect()
 }
 
 #[test]
 fn a_job_is_promised_the_limit_before_it_and_starts_at_the_real_end() {
     let (fleet, jobs) = on_four_nodes("0,4,9000,600 10,2,100,500 20,5,100,100");
     let (capacity, mut done) = (replay(&fleet).capacity(), 0);
-    let fates = replay(&fleet).run(&jobs, |count| done = count).unwrap();
+    let results = replay(&fleet).run(&jobs, |count| done = count).unwrap();
     let [booked, start_by, start, end] = [10, 9030, 600, 700].map(Span::from_secs);
     let held = Capacity { nodes: 2, cores: 16, gpus: 0 };
-    assert_eq!(ran(&fates[1]), JobRun { booked, start_by, start, end, timed_out: true, held });
-    assert!(matches!(&fates[2], JobResult::Refused(reason) if reason.contains("5 nodes")), "{:?}", fates[2]);
+    assert_eq!(ran(&results[1]), JobRun { booked, start_by, start, end, timed_out: true, held });
+    assert!(matches!(&results[2], JobResult::Refused(reason) if reason.contains("5 nodes")), "{:?}", results[2]);
 
-    let summary = Summary::of(capacity, jobs.iter().zip(&fates));
+    let summary = Summary::of(capacity, jobs.iter().zip(&results));
     assert_eq!((done, summary.refused, summary.timed_out, summary.broken_promises), (3, 1, 1, 0));
     assert_eq!((summary.mean_wait(), summary.wait_percentile(50), summary.wait_percentile(51)), (295.0, 0.0, 590.0));
     assert_eq!(summary.mean_bounded_slowdown, (1.0 + 6.9) / 2.0);

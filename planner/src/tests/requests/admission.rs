@@ -83,8 +83,9 @@ fn a_requeue_or_an_update_that_could_never_run_is_refused_and_loses_nothing() {
     assert_says(cluster.try_requeue(hasty).unwrap_err(), "cannot end by its deadline");
     assert_says(cluster.try_requeue(follower).unwrap_err(), "can never be met");
     let doomed = |old: &berth_ledger::Submission| Ok(draft(old.kind.clone(), &format!("-d afterok:{hasty}")));
-    let fates = cluster.fates();
-    let updated = cluster.order(|scheduler, write| scheduler.update(write, held, doomed, fates));
+    let dependency_results = cluster.dependency_results();
+    let updated =
+        cluster.write_and_settle(|scheduler, write| scheduler.update(write, held, doomed, dependency_results));
     assert_says(updated.unwrap_err().to_string(), "can never be met");
     assert_eq!(cluster.state(held), "queued");
 }
@@ -188,7 +189,7 @@ fn release_leaves_a_window_that_has_not_started_and_names_cancel() {
     let inside = cluster.job(&format!("--in {reservation} -t5"));
     let window =
         NodeOperation::DrainFor { gpu: None, start: Some(minute(60)), until: minute(90), reason: "firmware".into() };
-    let maintenance = cluster.maintain("n2", window).unwrap()[0];
+    let maintenance = cluster.operate_on_node("n2", window).unwrap()[0];
     for id in [reservation, maintenance] {
         assert_says(cluster.release(id).unwrap_err(), &format!("`berth cancel {id}`"));
     }
@@ -201,7 +202,7 @@ fn one_users_live_scripts_are_bounded_and_an_arrays_counts_once() {
     cluster.set_policy("bounds.script_mib_per_user = 2");
     let mut submit = |user, flags| {
         let draft = SubmissionDraft { work_bytes: 1 << 20, ..draft(Kind::StreamedJob, flags) };
-        let created = cluster.by(user).order(|scheduler, write| scheduler.submit(write, draft));
+        let created = cluster.by(user).write_and_settle(|scheduler, write| scheduler.submit(write, draft));
         created.map(|it| it.allocation.unwrap()).map_err(|refusal| refusal.to_string())
     };
     let [first, _] = ["-g1", "-g1 --array 0-99"].map(|flags| submit("bo", flags).unwrap());
@@ -210,7 +211,7 @@ fn one_users_live_scripts_are_bounded_and_an_arrays_counts_once() {
     cluster.by("bo").requeue(first);
     cluster.cancel(first);
     let draft = SubmissionDraft { work_bytes: 1 << 20, ..draft(Kind::StreamedJob, "-g1") };
-    cluster.order(|scheduler, write| scheduler.submit(write, draft)).unwrap();
+    cluster.write_and_settle(|scheduler, write| scheduler.submit(write, draft)).unwrap();
     assert_says(cluster.try_requeue(first).unwrap_err(), "bounds.script_mib_per_user");
 }
 

@@ -68,7 +68,7 @@ fn a_task_that_is_requeued_into_a_held_array_is_held_with_it() {
     let mut cluster = Scenario::new(&fleet("n1", 1));
     let array = cluster.by("bo").job("-g1 --array 0-9%1");
     let [first] = tasks(&cluster, array);
-    cluster.by("ana").order(|scheduler, write| scheduler.hold(write, array)).unwrap();
+    cluster.by("ana").write_and_settle(|scheduler, write| scheduler.hold(write, array)).unwrap();
     cluster.exit(first, 1);
     cluster.by("bo").requeue(first);
     assert_says(cluster.release(first).unwrap_err(), "only an operator");

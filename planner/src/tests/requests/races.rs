@@ -8,11 +8,11 @@ use crate::{EndingCause, NodeOperation};
 #[test]
 fn a_job_queued_while_its_node_was_away_for_an_instant_starts_when_it_is_back() {
     let mut cluster = Scenario::new(&fleet("a", 1));
-    cluster.maintain("a", NodeOperation::Drain { gpu: None, reason: "service".to_owned() }).unwrap();
+    cluster.operate_on_node("a", NodeOperation::Drain { gpu: None, reason: "service".to_owned() }).unwrap();
     let job = cluster.job("--gpus=1");
     cluster.cut_off("a");
     cluster.scheduler.disconnect(&"a".parse().unwrap());
-    cluster.maintain("a", NodeOperation::Resume { gpu: None }).unwrap();
+    cluster.operate_on_node("a", NodeOperation::Resume { gpu: None }).unwrap();
     assert_eq!(cluster.state(job), "queued");
     cluster.reconnect("a");
     assert_eq!(cluster.state(job), "running");

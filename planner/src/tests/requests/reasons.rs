@@ -39,7 +39,7 @@ fn the_cap_that_is_named_is_the_one_that_is_full() {
 fn whatever_waits_has_an_obstacle_and_whatever_runs_has_none() {
     let mut cluster = Scenario::new(&fleet("n[1-2]", 1));
     let drain = NodeOperation::Drain { gpu: None, reason: "fan".into() };
-    cluster.maintain("n2", drain).unwrap();
+    cluster.operate_on_node("n2", drain).unwrap();
     let running = cluster.job("-g1 -c1 -t 30");
     let reservation = cluster.reserve("-g1 -t 10 --at 05:00");
     for (flags, expected) in [

@@ -68,7 +68,7 @@ fn jobs_inside_follow_a_reservation_to_other_devices() {
     let mut cluster = Scenario::new(&fleet("n[1-2]", 1));
     let reservation = cluster.reserve("-g1 --at 01:00");
     let job = cluster.job("--in 1 -g1 -t10");
-    cluster.maintain("n1", NodeOperation::Drain { gpu: None, reason: "fan".into() }).unwrap();
+    cluster.operate_on_node("n1", NodeOperation::Drain { gpu: None, reason: "fan".into() }).unwrap();
     assert_eq!(
         [reservation, job].map(|id| (cluster.layout(id)[..2].to_owned(), cluster.start(id))),
         [(); 2].map(|()| ("n2".to_owned(), minute(60)))
@@ -82,7 +82,7 @@ fn a_flexible_booking_makes_room_for_an_exact_window_only_within_its_promise() {
     let exact = cluster.reserve("-g1 -w n1 --at 01:00");
     assert_eq!((&cluster.layout(flexible)[..2], cluster.start(flexible)), ("n2", minute(60)));
     assert_eq!(cluster.moves(flexible), [MoveCause::MadeRoom(exact)]);
-    let refusal = cluster.try_create(Kind::Reservation, "-g1 --at 01:00").unwrap_err().to_string();
+    let refusal = cluster.try_submit(Kind::Reservation, "-g1 --at 01:00").unwrap_err().to_string();
     assert!(refusal.contains("the earliest window that would work is 2027-01-04T02:00:00Z"), "{refusal}");
     assert_eq!(cluster.get(flexible).promise, Some(Promise::StartBy(minute(60))));
 }
@@ -108,7 +108,7 @@ fn window(start: u64, until: u64) -> NodeOperation {
 fn maintenance_takes_its_window_moves_bookings_by_order_and_ends_by_itself() {
     let mut cluster = Scenario::new(&fleet("n1", 1));
     let displaced = cluster.job("-g1 -t10 --begin 00:02");
-    let ids = cluster.maintain("n1", window(2, 3)).unwrap();
+    let ids = cluster.operate_on_node("n1", window(2, 3)).unwrap();
     assert_eq!((&ids[1..], cluster.start(displaced)), (&[displaced][..], minute(3)));
     assert_eq!(cluster.causes(displaced), [ExceptionCause::OperatorOrder]);
     let (short, long) = (cluster.job("-t1"), cluster.job("-t2"));
@@ -125,7 +125,7 @@ fn maintenance_is_refused_over_running_work_and_over_a_fixed_window_with_nowhere
     cluster.job("-t10");
     cluster.reserve("-g1 --at 01:00");
     for (start, obstacle) in [(5, "allocation 1 has the hardware until"), (70, "allocation 2 has a fixed window")] {
-        let refusal = cluster.maintain("n1", window(start, start + 5)).unwrap_err().to_string();
+        let refusal = cluster.operate_on_node("n1", window(start, start + 5)).unwrap_err().to_string();
         assert!(refusal.contains(obstacle), "{refusal}");
     }
 }

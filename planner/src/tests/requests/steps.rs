@@ -7,7 +7,7 @@ use crate::{SchedulerError, StepGpus, StepLayout, StepNeeds};
 
 /// Each task as `node:cores:GPUs`.
 fn start(cluster: &mut Scenario, id: AllocationId, layout: StepLayout) -> String {
-    match cluster.order(|scheduler, write| scheduler.exec(write, id, &layout, 0)) {
+    match cluster.write_and_settle(|scheduler, write| scheduler.exec(write, id, &layout, 0)) {
         Ok(_) => {}
         Err(SchedulerError::Refused(ApplyError::StepDevicesBusy(_))) => return "waits".into(),
         Err(other) => return other.to_string().split_once(": ").unwrap().1.into(),
@@ -94,7 +94,8 @@ fn a_step_that_its_job_could_never_hold_is_refused_and_does_not_wait() {
 fn a_step_past_the_most_at_once_waits_under_its_key() {
     let mut cluster = Scenario::new(&fleet("a", 0));
     let (id, layout) = (cluster.reserve("-t 60"), StepLayout::default());
-    (0..256).for_each(|_| _ = cluster.order(|scheduler, write| scheduler.exec(write, id, &layout, 0)).unwrap());
+    (0..256)
+        .for_each(|_| _ = cluster.write_and_settle(|scheduler, write| scheduler.exec(write, id, &layout, 0)).unwrap());
     let write = cluster.write();
     assert_eq!(cluster.scheduler.exec(&write, id, &layout, 0), Err(SchedulerError::TooManySteps { id, most: 256 }));
     assert_eq!(cluster.scheduler.take_entries(), []);

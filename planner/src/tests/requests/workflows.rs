@@ -26,7 +26,7 @@ fn an_array_of_a_million_books_only_up_to_its_users_bound_and_is_cancelled_whole
     let array = cluster.job("-g1 -a 0-999999");
     // One runs, three are within the bound, and one passes it.
     assert_eq!((cluster.task(array, 4).is_some(), cluster.task(array, 5)), (true, None));
-    cluster.order(|scheduler, write| scheduler.cancel_task(write, array, 77)).unwrap();
+    cluster.write_and_settle(|scheduler, write| scheduler.cancel_task(write, array, 77)).unwrap();
     assert_eq!(cluster.state(cluster.task(array, 77).unwrap()), "cancelled");
     cluster.cancel(array);
     assert_eq!(
@@ -99,7 +99,8 @@ fn singletons_of_one_user_and_name_run_one_at_a_time_in_order() {
     let mut cluster = Scenario::new(&fleet("n1", 0));
     let same = [(); 3].map(|()| cluster.job("-d singleton"));
     let renamed = SubmissionDraft { name: "other".parse().unwrap(), ..draft(Kind::StreamedJob, "-d singleton") };
-    let other_name = cluster.order(|scheduler, write| scheduler.submit(write, renamed)).unwrap().allocation.unwrap();
+    let other_name =
+        cluster.write_and_settle(|scheduler, write| scheduler.submit(write, renamed)).unwrap().allocation.unwrap();
     let other_user = cluster.by("ben").job("-d singleton");
     assert_eq!(cluster.running(), [same[0], other_name, other_user]);
     cluster.exit(same[0], 1);
@@ -127,7 +128,7 @@ fn only_a_job_that_asks_runs_again_after_its_node_fails_and_its_dependents_wait_
     assert_eq!([again, once].map(|id| cluster.layout(id)[..2].to_owned()), ["n1", "n1"]);
     cluster.cut_off("n1");
     cluster.run_until(second(20));
-    cluster.maintain("n1", NodeOperation::DeclareDead).unwrap();
+    cluster.operate_on_node("n1", NodeOperation::DeclareDead).unwrap();
     assert_eq!(cluster.states([again, once, follower]), ["running", "node_fail", "queued"]);
     assert_eq!((cluster.get(again).attempt, &cluster.layout(again)[..2]), (2, "n2"));
     cluster.end(again, EndingCause::Exited, Some(1));
@@ -216,7 +217,7 @@ fn maintenance_from_now_begins_once_a_preemptible_job_has_given_way() {
     let mut cluster = Scenario::new(&fleet("n1", 1));
     let filler = cluster.job("-g1 -t600 --preemptible");
     let order = NodeOperation::DrainFor { gpu: None, reason: "fan".into(), start: None, until: minute(60) };
-    let window = cluster.maintain("n1", order).unwrap()[0];
+    let window = cluster.operate_on_node("n1", order).unwrap()[0];
     assert_eq!(cluster.start(window), second(31));
     cluster.run_until(minute(1));
     assert_eq!(cluster.states([window, filler]), ["running", "queued"]);
@@ -229,12 +230,12 @@ fn a_job_whose_dependency_runs_again_waits_for_it_once_it_has_no_promise() {
         let first = cluster.job("-g1 -w n1");
         cluster.exit(first, 0);
         if !was_booked {
-            cluster.maintain("n2", NodeOperation::Drain { gpu: None, reason: "fan".into() }).unwrap();
+            cluster.operate_on_node("n2", NodeOperation::Drain { gpu: None, reason: "fan".into() }).unwrap();
         }
         let second = cluster.job("-g1 -x n1 -d singleton --begin 00:10");
         cluster.requeue(first);
         let order = NodeOperation::DrainFor { gpu: None, reason: "fan".into(), start: None, until: minute(20) };
-        cluster.maintain("n2", if was_booked { order } else { NodeOperation::Resume { gpu: None } }).unwrap();
+        cluster.operate_on_node("n2", if was_booked { order } else { NodeOperation::Resume { gpu: None } }).unwrap();
         assert_eq!(cluster.reason(second), "waits for allocation 1, which has its name, to end");
         cluster.exit(first, 0);
         assert_eq!(cluster.state(second), "booked");

@@ -57,7 +57,7 @@ fn scattered_windows_delay_a_job_no_longer_than_a_week_of_solid_ones() {
         let mut cluster = as_bo(&fleet("n[1-2]", 4));
         for window in 1..=240 {
             let flags = format!("{shape} -t 1s {start} now+{}hours", window * hours_apart);
-            if let Err(refusal) = cluster.try_create(kind.clone(), &flags) {
+            if let Err(refusal) = cluster.try_submit(kind.clone(), &flags) {
                 assert_says(refusal.to_string(), RESERVED);
             }
         }
@@ -71,7 +71,7 @@ fn tiny_windows_that_lie_days_apart_are_bounded_by_their_gaps() {
     for (hours_apart, latest_day) in [(23, 16), (47, 16), (6 * 24, 48)] {
         let mut cluster = as_bo(&fleet("n[1-2]", 8));
         let flags = |window| format!("-N2 -c1 --mem 1 -t 1s --at now+{}hours", window * hours_apart);
-        let refusal = (1..=240).find_map(|window| cluster.try_create(Kind::Reservation, &flags(window)).err());
+        let refusal = (1..=240).find_map(|window| cluster.try_submit(Kind::Reservation, &flags(window)).err());
         assert_says(refusal.unwrap().to_string(), RESERVED);
         let job = cluster.by("cy").job(&format!("-N1 --gpus 8 -t {}:00:00", hours_apart + 1));
         assert!(cluster.start(job) <= day(latest_day) + Span::from_secs(1), "{hours_apart}: {}", cluster.start(job));

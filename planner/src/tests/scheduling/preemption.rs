@@ -32,7 +32,7 @@ fn idle_nodes_are_taken_first_by_jobs_reservations_arrays_and_exact_windows() {
             let mut cluster = Scenario::new(&fleet(&format!("n[1-{nodes}]"), 8));
             let array = cluster.job(&format!("--preemptible -t600 -N1 --gpus 8 -a 1-{}", nodes - idle));
             assert_eq!(cluster.running().len(), nodes - idle, "{}", cluster.reason(array));
-            cluster.try_create(kind.clone(), &format!("-N{} --gpus-per-node 8 {flags}", 2 * idle)).unwrap();
+            cluster.try_submit(kind.clone(), &format!("-N{} --gpus-per-node 8 {flags}", 2 * idle)).unwrap();
             assert_eq!(victims(&cluster).len(), idle, "{flags}");
         }
     }
@@ -151,7 +151,10 @@ fn a_victim_runs_on_however_its_cause_goes() {
     type Way = fn(&mut Scenario, AllocationId);
     let ways: [(Way, Time); 4] = [
         (|cluster, cause| cluster.cancel(cause), minute(600)),
-        (|cluster, cause| _ = cluster.order(|scheduler, write| scheduler.hold(write, cause)).unwrap(), minute(600)),
+        (
+            |cluster, cause| _ = cluster.write_and_settle(|scheduler, write| scheduler.hold(write, cause)).unwrap(),
+            minute(600),
+        ),
         (|cluster, cause| cluster.update(cause, "-g1 -t10 --begin 02:00").unwrap(), second(7170)),
         (|cluster, cause| cluster.update(cause, "-g1 -t10 --begin 01:00 -w b").unwrap(), minute(600)),
     ];
@@ -162,7 +165,7 @@ fn a_victim_runs_on_however_its_cause_goes() {
     }
     let window =
         NodeOperation::DrainFor { gpu: None, reason: "fan".into(), start: Some(minute(60)), until: minute(70) };
-    let (mut cluster, [victim, cause, _]) = with_a_cause(|cluster| cluster.maintain("a", window).unwrap()[0]);
+    let (mut cluster, [victim, cause, _]) = with_a_cause(|cluster| cluster.operate_on_node("a", window).unwrap()[0]);
     cluster.cancel(cause);
     assert_runs_until(&cluster, victim, minute(600));
     assert_eq!(cluster.get(victim).run().unwrap().earlier_deadline, None);
@@ -175,7 +178,7 @@ fn a_victim_runs_on_when_its_cause_is_pulled_forward_elsewhere() {
     let second = cluster.job("-g1 -w c -t900");
     let wide = cluster.job("-N2 --gpus-per-node 1");
     assert_eq!(victims(&cluster), [victim]);
-    cluster.maintain("a", NodeOperation::Drain { gpu: None, reason: "fan".into() }).unwrap();
+    cluster.operate_on_node("a", NodeOperation::Drain { gpu: None, reason: "fan".into() }).unwrap();
     [first, second].into_iter().for_each(|job| cluster.exit(job, 0));
     assert_eq!(cluster.state(wide), "running");
     assert_runs_until(&cluster, victim, minute(600));

@@ -53,7 +53,7 @@ fn a_user_capped_at_two_gpus_never_runs_more_across_a_failover() {
 fn a_request_past_a_cap_is_refused_even_while_the_nodes_that_it_needs_are_drained() {
     let mut cluster = Scenario::new(&fleet("n[1-2]", 2));
     share(&mut cluster, |sharing| sharing.user_caps.gpus = Some(3));
-    cluster.maintain("n2", NodeOperation::Drain { gpu: None, reason: "fan".into() }).unwrap();
+    cluster.operate_on_node("n2", NodeOperation::Drain { gpu: None, reason: "fan".into() }).unwrap();
     for flags in ["--gpus 4", "-N2 --gres gpu:2", "-N2 --exclusive"] {
         assert!(cluster.refusal(flags).contains("it would hold 4 GPUs, and user ana may hold 3"), "{flags}");
     }
@@ -89,7 +89,7 @@ fn an_accounts_cap_counts_all_of_its_users_and_a_future_window() {
     cluster.by("ben").reserve("--gpus 2 --at 00:30");
     let (long, short) = (cluster.by("cai").job("-g1 -t60"), cluster.job("-g1 -t20"));
     assert_eq!([long, short].map(|id| cluster.start(id)), [minute(90), minute(0)]);
-    assert!(cluster.extend(short, minute(40)).unwrap_err().contains("account lab may hold 2 GPUs"));
+    assert!(cluster.extend(short, minute(40)).unwrap_err().to_string().contains("account lab may hold 2 GPUs"));
 }
 
 #[test]
@@ -184,9 +184,10 @@ fn a_partition_sets_limits_and_says_who_may_use_its_nodes() {
 fn when_names_the_most_that_would_start_sooner() {
     let mut cluster = Scenario::new(&fleet("n1", 4));
     cluster.reserve("--gpus 2 --at 00:30 -t60");
-    let site = PlanContext::of(cluster.scheduler.ledger(), cluster.now);
-    let (planned, _) = preview(site, "ana".parse().unwrap(), true, draft(Kind::StreamedJob, "--gpus 4 -t60")).unwrap();
-    let sooner = Vec::from_iter(alternatives(site, &planned).into_iter().map(|it| (it.flags, it.start)));
+    let context = PlanContext::of(cluster.scheduler.ledger(), cluster.now);
+    let (planned, _) =
+        preview(context, "ana".parse().unwrap(), true, draft(Kind::StreamedJob, "--gpus 4 -t60")).unwrap();
+    let sooner = Vec::from_iter(alternatives(context, &planned).into_iter().map(|it| (it.flags, it.start)));
     assert_eq!(sooner, [("--time 29".to_owned(), minute(0)), ("--gpus 2".to_owned(), minute(0))]);
 }
 
@@ -207,9 +208,9 @@ fn when_and_update_refuse_what_a_new_request_could_not_book_ahead() {
     share(&mut cluster, |sharing| sharing.user_caps.gpu_hours_ahead = Some(2));
     cluster.job("--gpus 4");
     let booked = cluster.job("-g1 -t60");
-    let site = PlanContext::of(cluster.scheduler.ledger(), cluster.now);
-    let previewed = preview(site, "ana".parse().unwrap(), true, draft(Kind::StreamedJob, "--gpus 4 -t60"));
-    for refusal in [previewed.unwrap_err().to_string(), cluster.update(booked, "-g1 -t300").unwrap_err()] {
+    let context = PlanContext::of(cluster.scheduler.ledger(), cluster.now);
+    let previewed = preview(context, "ana".parse().unwrap(), true, draft(Kind::StreamedJob, "--gpus 4 -t60"));
+    for refusal in [previewed.unwrap_err().to_string(), cluster.update(booked, "-g1 -t300").unwrap_err().to_string()] {
         assert_eq!(refusal, cluster.refusal("--gpus 4 -t60"));
     }
     assert_eq!(cluster.state(booked), "booked");

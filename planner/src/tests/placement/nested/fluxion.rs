@@ -1,7 +1,7 @@
 //! Fluxion's recorded matches, from the folder that `BERTH_CORPUS` names.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use berth_formats::fleet::{self, FleetFile};
 use berth_formats::flux::Selection;
@@ -20,6 +20,13 @@ type Listing = BTreeSet<(String, u64, bool)>;
 /// Fluxion calls a request unsatisfiable while its nodes are down. Here it waits for them.
 const WAIT_FOR_NODES_THAT_ARE_DOWN: [&str; 2] = ["status-13-high", "status-17-hinodex"];
 
+#[derive(Debug, thiserror::Error)]
+#[error("{ours}, not {recorded}")]
+struct Mismatch {
+    ours: String,
+    recorded: String,
+}
+
 struct Replay<'a> {
     folder: &'a Path,
     fleet: &'a FleetFile,
@@ -31,18 +38,18 @@ struct Replay<'a> {
 
 impl Replay<'_> {
     fn plan(&self, step: &Value) -> Result<OfflinePlan, PlanError> {
-        let mut spec = jobspec::parse(&std::fs::read(self.folder.join(text(&step["jobspec"]))).unwrap()).unwrap();
-        spec.nested.match_policy = Some(self.policy);
-        let mut wish = RequestSpec { limit: spec.limit, ..RequestSpec::default() };
-        wish.resources.nested = Some(Arc::new(spec.nested));
+        let mut jobspec = jobspec::parse(&std::fs::read(self.folder.join(text(&step["jobspec"]))).unwrap()).unwrap();
+        jobspec.nested.match_policy = Some(self.policy);
+        let mut spec = RequestSpec { limit: jobspec.limit, ..RequestSpec::default() };
+        spec.resources.nested = Some(Arc::new(jobspec.nested));
         let (draft, held) =
-            (SubmissionDraft { spec: wish, ..draft(Kind::StreamedJob, "") }, self.held.values().cloned().collect());
+            (SubmissionDraft { spec, ..draft(Kind::StreamedJob, "") }, self.held.values().cloned().collect());
         let (nodes, policy, user) = (self.fleet.nodes(), self.fleet.offline_policy(), "ana".parse().unwrap());
         offline::plan(nodes, self.graph.clone(), policy, held, user, draft, Time::default())
     }
 
     /// The error says how the answer differs from the recorded one.
-    fn step(&mut self, step: &Value) -> Result<(), String> {
+    fn step(&mut self, step: &Value) -> Result<(), Mismatch> {
         let (operation, expect) = (text(&step["op"]), &step["expect"]);
         match operation {
             // It stays as an allocation that has ended, since the first policy remembers where jobs have been.
@@ -74,7 +81,7 @@ impl Replay<'_> {
         Ok(())
     }
 
-    fn allocate(&mut self, step: &Value, may_reserve: bool) -> Result<(), String> {
+    fn allocate(&mut self, step: &Value, may_reserve: bool) -> Result<(), Mismatch> {
         let (planned, expect) = (self.plan(step), &step["expect"]);
         if let Some(satisfiable) = expect["satisfiable"].as_bool() {
             agree(planned.is_ok(), satisfiable || self.waits)?;
@@ -92,8 +99,8 @@ fn text(value: &Value) -> &str {
     value.as_str().unwrap()
 }
 
-fn agree<T: PartialEq + std::fmt::Debug>(ours: T, theirs: T) -> Result<(), String> {
-    if ours == theirs { Ok(()) } else { Err(format!("{ours:?}, not {theirs:?}")) }
+fn agree<T: PartialEq + std::fmt::Debug>(ours: T, theirs: T) -> Result<(), Mismatch> {
+    if ours == theirs { Ok(()) } else { Err(Mismatch { ours: format!("{ours:?}"), recorded: format!("{theirs:?}") }) }
 }
 
 /// As `plan --json` prints it and `--held` reads it.
@@ -122,7 +129,7 @@ fn spelled_out(path: &str) -> Vec<String> {
     idset::parse(ids).unwrap().iter().flat_map(|id| spelled_out(&format!("{before}{id}{after}"))).collect()
 }
 
-fn same(ours: Listing, expect: &Value) -> Result<(), String> {
+fn same(ours: Listing, expect: &Value) -> Result<(), Mismatch> {
     let mut theirs = Listing::new();
     for vertex in expect["vertices"].as_array().unwrap() {
         let (count, exclusive) = (vertex["count"].as_u64().unwrap(), vertex["exclusive"] == true);
@@ -133,11 +140,9 @@ fn same(ours: Listing, expect: &Value) -> Result<(), String> {
 }
 
 #[test]
-fn every_scenario_gives_its_recorded_answers() {
-    let Some(root) = std::env::var_os("BERTH_CORPUS").filter(|root| !root.is_empty()) else {
-        return eprintln!("skipped: BERTH_CORPUS is not set");
-    };
-    let folder = PathBuf::from(root).join("flux");
+#[ignore = "needs the corpus"]
+fn needs_corpus_every_scenario_gives_its_recorded_answers() {
+    let folder = crate::tests::corpus("flux");
     let read = |name: &str| std::fs::read_to_string(folder.join(name)).unwrap();
     let (mut fleets, mut differences) = (BTreeMap::new(), Vec::new());
     for line in read("matches.jsonl").lines() {

@@ -1,3 +1,5 @@
+//! What nested requests are given, and how they share a fleet with flat ones.
+
 use std::cell::Cell;
 
 use berth_ledger::{Change, Ledger, Node, NodeCondition, Time};
