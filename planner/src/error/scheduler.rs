@@ -104,6 +104,7 @@ impl SchedulerError {
             Self::WindowTaken { asked, .. } => vec![asked],
             Self::InvalidRequest(InvalidRequest::EndsBeforeStart { start, end }) => vec![start, end],
             Self::InvalidRequest(InvalidRequest::InThePast { asked, now }) => vec![asked, now],
+            Self::NotInReservation { cause: ReservationFitError::EndsTooSoon { end }, .. } => vec![end],
             Self::AgainstPolicy(cause) => cause.times_mut(),
             Self::WrongState(cause) => cause.times_mut(),
             _ => Vec::new(),

@@ -1,10 +1,15 @@
 //! How ledger time follows the clocks, and what it takes to step over an outage.
 
-use berth_ledger::{Change, ClockCount, ClockOffset, ClockState, Entry, Epoch, Ledger, NodeName, Span, Time, Window};
+use berth_ledger::{
+    AllocationId, Change, ClockCount, ClockOffset, ClockState, Entry, Epoch, Ledger, NodeName, Span, Time, Window,
+};
 
 use crate::scheduler::timekeeping::LedgerClock;
 use crate::tests::scenario::{Scenario, fleet, second};
-use crate::{ClockReading, ClockSample, LivenessTimeouts, MajorityUtc};
+use crate::{
+    ClockReading, ClockSample, LivenessTimeouts, MajorityUtc, PolicyError, ReservationFitError, SchedulerError,
+    StateError,
+};
 
 const HOUR: u64 = 3600;
 const DAY: u64 = 86_400;
@@ -220,4 +225,18 @@ fn whole_seconds_convert_to_ledger_time_and_back() {
     }
     let sentence = |time: Time| format!("it starts at {time}, or later (not before {time})");
     assert_eq!(offset.message_in_utc(&sentence(offset.to_ledger(second(9)))), sentence(second(9)));
+}
+
+#[test]
+fn the_times_in_an_error_are_shown_in_utc_while_the_ledger_is_ahead() {
+    const ID: AllocationId = AllocationId(1);
+    let offset = ClockOffset::between(second(0), second(61));
+    let errors: [fn(Time) -> SchedulerError; 3] = [
+        |end| SchedulerError::NotInReservation { reservation: ID, cause: ReservationFitError::EndsTooSoon { end } },
+        |deadline| PolicyError::ExtendsPastDeadline { deadline }.into(),
+        |until| StateError::HardwareInUse { holder: ID, until }.into(),
+    ];
+    for error_at in errors {
+        assert_eq!(error_at(offset.to_ledger(second(9))).in_utc(offset), error_at(second(9)));
+    }
 }
