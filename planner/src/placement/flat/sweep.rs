@@ -46,14 +46,18 @@ pub(crate) fn earliest(
                 sweep.track(&opening.node, opening.from..opening.until);
             }
             if let Some(mut choice) = sweep.try_select() {
+                // A job that has to wait anyway should leave the nodes that are idle already to others.
                 let has_waited = start > *starts.start() && choice.len() > plan.required.max(1);
-                let idle = if has_waited { sweep.count_freed_before(&choice, start) } else { 0 };
-                if idle > 0 {
-                    for opening in std::iter::from_fn(|| openings.next_if(|it| it.from <= start)).take(idle) {
+                let idle_nodes = if has_waited { sweep.count_freed_before(&choice, start) } else { 0 };
+                if idle_nodes > 0 {
+                    for opening in
+                        std::iter::from_fn(|| openings.next_if(|opening| opening.from <= start)).take(idle_nodes)
+                    {
                         sweep.track(&opening.node, opening.from..opening.until);
                     }
                     choice = sweep.select_last_freed().filter(|late| late.len() == choice.len()).unwrap_or(choice);
                 }
+                // A few more nodes may give a choice in fewer racks, or with better linked GPUs.
                 let lookahead = prefer::lookahead(plan, &sweep.offers(), &choice);
                 for opening in openings.take_while(|opening| opening.from <= start).take(lookahead) {
                     sweep.track(&opening.node, opening.from..opening.until);
@@ -66,6 +70,7 @@ pub(crate) fn earliest(
             if openings.peek().is_none_or(|opening| opening.from > start) {
                 break;
             }
+            // More nodes are open at this time. Doubling keeps the number of selections small.
             wanted = sweep.offers.len() * 2;
         }
         let next = sweep.next_recheck().into_iter().chain(openings.peek().map(|opening| opening.from)).min()?;

@@ -17,7 +17,8 @@ const NODE_VISITS: usize = 20_000;
 
 /// Phrases such as "as node[4] > slot[1] > core[8]".
 pub(crate) fn what_would_fit(context: PlanContext, resources: &Resources, nested: &NestedRequest) -> Vec<String> {
-    let smaller = with_lower_counts(context, resources, nested).map(|it| format!("as {}", summary(&it.branches)));
+    let smaller = with_lower_counts(context, resources, nested)
+        .map(|lowered_request| format!("as {}", summary(&lowered_request.branches)));
     let anywhere = NestedRequest { constraint: None, ..nested.clone() };
     let fits_anywhere = nested.constraint.is_some() && NestedSearch::new(context, resources, &anywhere).is_ok();
     smaller.into_iter().chain(fits_anywhere.then(|| "without its constraints".into())).collect()

@@ -20,8 +20,9 @@ impl SlotShape {
     pub fn of(branches: &[Branch], above: UseMode, times: u64) -> Option<Self> {
         let narrow = |count: u64| u32::try_from(count).unwrap_or(u32::MAX);
         let held = |kind: &str| {
-            let branch =
-                branches.iter().find(|it| it.kind.as_str() == kind && it.use_mode(above) != UseMode::PassThrough);
+            let branch = branches
+                .iter()
+                .find(|branch| branch.kind.as_str() == kind && branch.use_mode(above) != UseMode::PassThrough);
             branch.map(|branch| narrow(branch.count.min_value()))
         };
         if let Some(gpus) = held(kinds::GPU) {

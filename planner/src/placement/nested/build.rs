@@ -66,27 +66,27 @@ impl<'a> Builder<'a, '_> {
     fn described(&self, at: usize, role: VertexRole) -> TreeVertex<'a> {
         let GraphVertex { vertex, out_of_service, .. } = &self.graph.vertices()[at];
         let is_claimable = matches!(role, VertexRole::Group(_) | VertexRole::Pool);
-        let spot = TreeVertex {
+        let tree_vertex = TreeVertex {
             graph_position: Some(at),
             serial: vertex.serial,
             ..TreeVertex::new(vertex.kind.as_str(), role, vertex.id)
         };
-        let size = if spot.role == VertexRole::Pool { vertex.size } else { 1 };
+        let size = if tree_vertex.role == VertexRole::Pool { vertex.size } else { 1 };
         match is_claimable {
-            true if *out_of_service && spot.role == VertexRole::Pool && self.window.is_some() => {
-                TreeVertex { free: 0, ..spot }
+            true if *out_of_service && tree_vertex.role == VertexRole::Pool && self.window.is_some() => {
+                TreeVertex { free: 0, ..tree_vertex }
             }
-            true => self.less_claims(TreeVertex { free: size, ..spot }, vertex.path.as_str()),
-            false => spot,
+            true => self.less_claims(TreeVertex { free: size, ..tree_vertex }, vertex.path.as_str()),
+            false => tree_vertex,
         }
     }
 
-    fn less_claims(&self, spot: TreeVertex<'a>, path: &str) -> TreeVertex<'a> {
+    fn less_claims(&self, tree_vertex: TreeVertex<'a>, path: &str) -> TreeVertex<'a> {
         let (Some(window), PlanContext { calendar, now, .. }) = (self.window, self.query.context) else {
-            return spot;
+            return tree_vertex;
         };
         let idle = calendar.claims_during(path, window, now).next().is_none();
-        TreeVertex { free: calendar.pool_free(path, spot.free, window, now), idle, ..spot }
+        TreeVertex { free: calendar.pool_free(path, tree_vertex.free, window, now), idle, ..tree_vertex }
     }
 
     /// Adds the group at `path` and those above it, if they are not there yet.
@@ -96,18 +96,18 @@ impl<'a> Builder<'a, '_> {
         }
         let parent = path.parent().map_or(Tree::TOP, |parent| self.group(parent));
         let (text, role) = (path.to_string(), VertexRole::Group(path));
-        let spot = match self.graph.position(&text) {
+        let tree_vertex = match self.graph.position(&text) {
             Some(at) => self.described(at, role),
             None => self.less_claims(TreeVertex::new(kinds::RACK, role, natural_order(&text).1), &text),
         };
-        let at = self.tree.add(parent, spot);
+        let at = self.tree.add(parent, tree_vertex);
         self.groups.insert(text, at);
         at
     }
 
     fn add_pools_of_groups(&mut self) {
         let vertices = self.graph.vertices();
-        for group in vertices.iter().filter(|placed| placed.role == GraphRole::Group) {
+        for group in vertices.iter().filter(|graph_vertex| graph_vertex.role == GraphRole::Group) {
             for &pool in group.children.iter().filter(|&&child| vertices[child].role == GraphRole::Pool) {
                 let parent = self.group(group.vertex.path.clone());
                 self.tree.add(parent, self.described(pool, VertexRole::Pool));
@@ -126,7 +126,7 @@ impl<'a> Builder<'a, '_> {
         let idle = inside.busy == Devices::default();
         self.keep_bookable(&mut inside, is_described);
         let is_offered = is_usable && !inside.free.cores.is_empty() && (idle || !outline.whole_nodes);
-        let spot = match vertex {
+        let tree_vertex = match vertex {
             Some(at) if is_described => self.described(at, VertexRole::Node),
             _ => TreeVertex {
                 graph_position: vertex,
@@ -134,21 +134,22 @@ impl<'a> Builder<'a, '_> {
             },
         };
         let weight = self.weight(&inside, &spec.bookable_cores());
-        let spot = TreeVertex { free: is_offered.into(), idle, weight, node: Some(self.tree.nodes.len()), ..spot };
-        let spot = self.tree.add(parent, spot);
+        let tree_vertex =
+            TreeVertex { free: is_offered.into(), idle, weight, node: Some(self.tree.nodes.len()), ..tree_vertex };
+        let tree_vertex = self.tree.add(parent, tree_vertex);
         let is_taken = weight == 0 && self.is_taken(&inside);
         self.tree.nodes.push(OfferedNode {
             node,
-            tree_position: spot,
+            tree_position: tree_vertex,
             free: inside.free.clone(),
             is_described,
             is_taken,
         });
         if is_offered && !is_described {
-            self.add_own_parts(spot, &inside);
+            self.add_own_parts(tree_vertex, &inside);
         }
         if let Some(vertex) = vertex.filter(|_| is_offered) {
-            self.add_described_parts(spot, vertex, &mut inside);
+            self.add_described_parts(tree_vertex, vertex, &mut inside);
         }
     }
 
@@ -211,20 +212,20 @@ impl<'a> Builder<'a, '_> {
     fn add_described_parts(&mut self, parent: usize, vertex: usize, inside: &mut NodeDevices) -> BitSet {
         let mut cores = BitSet::default();
         for &child in &self.graph.vertices()[vertex].children {
-            let placed = &self.graph.vertices()[child];
-            let spot = match placed.role {
+            let graph_vertex = &self.graph.vertices()[child];
+            let tree_vertex = match graph_vertex.role {
                 GraphRole::Core(index) => {
                     cores.insert(index);
                     device(self.described(child, VertexRole::Core(index)), inside)
                 }
                 GraphRole::Gpu(slot) => device(self.described(child, VertexRole::Gpu(slot)), inside),
                 GraphRole::Pool => {
-                    within_free_memory(self.described(child, VertexRole::Pool), &placed.vertex.unit, inside)
+                    within_free_memory(self.described(child, VertexRole::Pool), &graph_vertex.vertex.unit, inside)
                 }
                 _ => self.described(child, VertexRole::Part),
             };
-            let at = self.tree.add(parent, spot);
-            if placed.role == GraphRole::Part {
+            let at = self.tree.add(parent, tree_vertex);
+            if graph_vertex.role == GraphRole::Part {
                 let below = self.add_described_parts(at, child, inside);
                 self.tree.vertices[at].weight = self.weight(inside, &below);
                 below.iter().for_each(|core| cores.insert(core));
@@ -251,43 +252,45 @@ impl<'a> Builder<'a, '_> {
         let (core_order, gpu_order) = affinity::order(spec, &inside.free, self.query.outline.slot_shape);
         for index in core_order {
             let core = &cores[index as usize];
-            let spot = TreeVertex::new(kinds::CORE, VertexRole::Core(index), index.into());
-            self.tree.add(parent(levels.cores_in_sockets, core.socket), device(spot, inside));
+            let tree_vertex = TreeVertex::new(kinds::CORE, VertexRole::Core(index), index.into());
+            self.tree.add(parent(levels.cores_in_sockets, core.socket), device(tree_vertex, inside));
         }
         for slot in gpu_order {
             let gpu = &spec.gpus[slot as usize];
             let spread_evenly = slot * count / spec.gpus.len() as u32;
             let socket = gpu.near_cores.iter().next().map_or(spread_evenly, |core| cores[core as usize].socket);
-            let spot = TreeVertex::new(kinds::GPU, VertexRole::Gpu(slot), gpu.index.into());
-            self.tree.add(parent(levels.gpus_in_sockets, socket), device(spot, inside));
+            let tree_vertex = TreeVertex::new(kinds::GPU, VertexRole::Gpu(slot), gpu.index.into());
+            self.tree.add(parent(levels.gpus_in_sockets, socket), device(tree_vertex, inside));
         }
         let parts = if levels.memory_in_sockets { count } else { 1 };
         for part in 0..parts {
             let free = inside.free.memory_mib.min(NodeSpec::MAX_MEMORY_MIB) / u64::from(parts);
-            let spot = TreeVertex { free, ..TreeVertex::new(kinds::MEMORY, VertexRole::Memory, part.into()) };
-            self.tree.add(parent(levels.memory_in_sockets, part), spot);
+            let tree_vertex = TreeVertex { free, ..TreeVertex::new(kinds::MEMORY, VertexRole::Memory, part.into()) };
+            self.tree.add(parent(levels.memory_in_sockets, part), tree_vertex);
         }
     }
 }
 
-fn device<'a>(spot: TreeVertex<'a>, NodeDevices { free, busy, .. }: &NodeDevices) -> TreeVertex<'a> {
-    let (is_free, is_busy) = match spot.role {
+fn device<'a>(tree_vertex: TreeVertex<'a>, NodeDevices { free, busy, .. }: &NodeDevices) -> TreeVertex<'a> {
+    let (is_free, is_busy) = match tree_vertex.role {
         VertexRole::Core(index) => (free.cores.contains(index), busy.cores.contains(index)),
         VertexRole::Gpu(slot) => (free.gpus.contains(slot), busy.gpus.contains(slot)),
-        _ => return spot,
+        _ => return tree_vertex,
     };
-    TreeVertex { free: is_free.into(), idle: !is_busy, ..spot }
+    TreeVertex { free: is_free.into(), idle: !is_busy, ..tree_vertex }
 }
 
 /// Flat jobs hold a node's memory without naming vertices, so the vertices offer no more than the node has left.
-fn within_free_memory<'a>(spot: TreeVertex<'a>, unit: &str, inside: &mut NodeDevices) -> TreeVertex<'a> {
-    let Some(mib) = memory_mib(spot.free, unit).filter(|_| spot.kind == kinds::MEMORY) else { return spot };
+fn within_free_memory<'a>(tree_vertex: TreeVertex<'a>, unit: &str, inside: &mut NodeDevices) -> TreeVertex<'a> {
+    let Some(mib) = memory_mib(tree_vertex.free, unit).filter(|_| tree_vertex.kind == kinds::MEMORY) else {
+        return tree_vertex;
+    };
     match inside.free.memory_mib.checked_sub(mib) {
         Some(left) => {
             inside.free.memory_mib = left;
-            spot
+            tree_vertex
         }
-        None => TreeVertex { free: 0, idle: false, ..spot },
+        None => TreeVertex { free: 0, idle: false, ..tree_vertex },
     }
 }
 
@@ -295,17 +298,18 @@ fn within_free_memory<'a>(spot: TreeVertex<'a>, unit: &str, inside: &mut NodeDev
 fn sum_upwards(tree: &mut Tree) {
     let mut below = vec![(false, 0); tree.vertices.len()];
     for at in (1..tree.vertices.len()).rev() {
-        let spot = &mut tree.vertices[at];
-        let (touched, free_nodes) = match spot.role {
-            VertexRole::Node => {
-                (spot.weight != UNTOUCHED, u64::from(spot.node.is_some_and(|node| !tree.nodes[node].is_taken)))
-            }
+        let tree_vertex = &mut tree.vertices[at];
+        let (touched, free_nodes) = match tree_vertex.role {
+            VertexRole::Node => (
+                tree_vertex.weight != UNTOUCHED,
+                u64::from(tree_vertex.node.is_some_and(|node| !tree.nodes[node].is_taken)),
+            ),
             _ => below[at],
         };
-        if touched && matches!(spot.role, VertexRole::Group(_)) {
-            spot.weight = free_nodes;
+        if touched && matches!(tree_vertex.role, VertexRole::Group(_)) {
+            tree_vertex.weight = free_nodes;
         }
-        let (parent, idle) = (spot.parent, spot.idle);
+        let (parent, idle) = (tree_vertex.parent, tree_vertex.idle);
         tree.vertices[parent].idle &= idle;
         below[parent] = (below[parent].0 || touched, below[parent].1 + free_nodes);
     }

@@ -44,7 +44,8 @@ pub(super) fn of(query: &Query, tree: &Tree, found: &[BranchMatch]) -> Result<Ma
     let mut holdings = Holdings { tree, held: BTreeMap::new(), listed: BTreeMap::new() };
     found.iter().for_each(|found| holdings.take(found));
     if query.outline.whole_nodes {
-        let nodes: BTreeSet<_> = holdings.held.keys().filter_map(|&spot| tree.vertices[spot].node).collect();
+        let nodes: BTreeSet<_> =
+            holdings.held.keys().filter_map(|&tree_vertex| tree.vertices[tree_vertex].node).collect();
         nodes.into_iter().for_each(|node| holdings.take_all(tree.nodes[node].tree_position, true));
     }
     let mut devices = holdings.devices(query);
@@ -78,8 +79,8 @@ pub(super) fn of(query: &Query, tree: &Tree, found: &[BranchMatch]) -> Result<Ma
 impl Holdings<'_> {
     fn take(&mut self, found: &BranchMatch) {
         found.inside.iter().for_each(|inner| self.take(inner));
-        let (spot, exclusive) = (&self.tree.vertices[found.vertex], found.use_mode == UseMode::Exclusive);
-        match spot.role {
+        let (tree_vertex, exclusive) = (&self.tree.vertices[found.vertex], found.use_mode == UseMode::Exclusive);
+        match tree_vertex.role {
             _ if found.branch.is_slot() || found.use_mode == UseMode::PassThrough => {}
             VertexRole::Top | VertexRole::Group(_) | VertexRole::Node | VertexRole::Part if !exclusive => {}
             VertexRole::Top | VertexRole::Group(_) | VertexRole::Node | VertexRole::Part => {
@@ -89,7 +90,7 @@ impl Holdings<'_> {
             VertexRole::Core(_) | VertexRole::Gpu(_) | VertexRole::Pool | VertexRole::Memory => {
                 for table in [&mut self.held, &mut self.listed] {
                     let held = table.entry(found.vertex).or_default();
-                    held.amount = held.amount.saturating_add(found.vertex_amount(self.tree)).min(spot.free);
+                    held.amount = held.amount.saturating_add(found.vertex_amount(self.tree)).min(tree_vertex.free);
                     held.exclusive |= exclusive;
                 }
             }
@@ -98,15 +99,15 @@ impl Holdings<'_> {
 
     fn take_all(&mut self, top: usize, is_listed: bool) {
         for at in self.tree.within(top) {
-            let (spot, takes_node) = (&self.tree.vertices[at], self.tree.vertices[top].role != VertexRole::Part);
+            let (tree_vertex, takes_node) = (&self.tree.vertices[at], self.tree.vertices[top].role != VertexRole::Part);
             // Undescribed memory belongs to the node, however it is shown.
-            if spot.role != VertexRole::Memory {
-                let all = Held { amount: spot.free, exclusive: true };
+            if tree_vertex.role != VertexRole::Memory {
+                let all = Held { amount: tree_vertex.free, exclusive: true };
                 self.held.insert(at, all);
                 self.listed.extend(is_listed.then_some((at, all)));
-            } else if let Some(node) = spot.node.filter(|_| takes_node) {
+            } else if let Some(node) = tree_vertex.node.filter(|_| takes_node) {
                 let tracked = self.tree.nodes[node].node.spec.memory_mib > 0;
-                self.held.extend(tracked.then_some((at, Held { amount: spot.free, exclusive: true })));
+                self.held.extend(tracked.then_some((at, Held { amount: tree_vertex.free, exclusive: true })));
             }
         }
     }
@@ -115,14 +116,14 @@ impl Holdings<'_> {
     fn devices(&self, query: &Query) -> BTreeMap<usize, Devices> {
         let mut nodes: BTreeMap<usize, Devices> = BTreeMap::new();
         for (&at, held) in &self.held {
-            let spot = &self.tree.vertices[at];
-            let Some(devices) = spot.node.map(|node| nodes.entry(node).or_default()) else { continue };
-            match spot.role {
+            let tree_vertex = &self.tree.vertices[at];
+            let Some(devices) = tree_vertex.node.map(|node| nodes.entry(node).or_default()) else { continue };
+            match tree_vertex.role {
                 VertexRole::Core(index) => devices.cores.insert(index),
                 VertexRole::Gpu(slot) => devices.gpus.insert(slot),
                 VertexRole::Memory => devices.memory_mib += held.amount,
-                VertexRole::Pool if spot.kind == kinds::MEMORY => {
-                    let unit = spot
+                VertexRole::Pool if tree_vertex.kind == kinds::MEMORY => {
+                    let unit = tree_vertex
                         .graph_position
                         .map_or("", |vertex| &query.context.fleet.graph().vertices()[vertex].vertex.unit);
                     devices.memory_mib += memory_mib(held.amount, unit).unwrap_or(0);
@@ -131,9 +132,9 @@ impl Holdings<'_> {
             }
         }
         for (&node, devices) in &mut nodes {
-            let OfferedNode { node, free, tree_position: spot, .. } = &self.tree.nodes[node];
+            let OfferedNode { node, free, tree_position: tree_vertex, .. } = &self.tree.nodes[node];
             let socket = |core: u32| node.spec.topology.cores[core as usize].socket;
-            if self.held.contains_key(spot) {
+            if self.held.contains_key(tree_vertex) {
                 (devices.cores, devices.gpus) = (free.cores.clone(), free.gpus.clone());
             } else if devices.cores.is_empty() {
                 devices.cores = free.cores.iter().take(1).collect();
@@ -149,14 +150,15 @@ impl Holdings<'_> {
     fn claims(&self, query: &Query) -> Claims {
         let mut claims = Claims::default();
         for (&at, &Held { amount, exclusive }) in &self.held {
-            let spot = &self.tree.vertices[at];
-            let vertex = spot.graph_position.map(|vertex| &query.context.fleet.graph().vertices()[vertex].vertex);
-            let (list, path) = match (&spot.role, vertex) {
+            let tree_vertex = &self.tree.vertices[at];
+            let vertex =
+                tree_vertex.graph_position.map(|vertex| &query.context.fleet.graph().vertices()[vertex].vertex);
+            let (list, path) = match (&tree_vertex.role, vertex) {
                 (VertexRole::Group(path), _) => (&mut claims.groups, path),
                 (VertexRole::Pool, Some(vertex)) => (&mut claims.pools, &vertex.path),
                 _ => continue,
             };
-            let kind = spot.kind.parse().expect("the types of vertices are valid names");
+            let kind = tree_vertex.kind.parse().expect("the types of vertices are valid names");
             list.push(Claim { path: path.clone(), kind, amount, exclusive });
         }
         claims
@@ -164,12 +166,13 @@ impl Holdings<'_> {
 
     fn listing(&self, query: &Query) -> Vec<MatchedVertex> {
         let mut all = self.listed.clone();
-        for above in self.listed.keys().flat_map(|&spot| self.tree.above(spot)) {
+        for above in self.listed.keys().flat_map(|&tree_vertex| self.tree.above(tree_vertex)) {
             all.entry(above).or_insert(Held { amount: 1, exclusive: false });
         }
         let vertices = query.context.fleet.graph().vertices();
-        let described =
-            all.into_iter().filter_map(|(spot, held)| Some((self.tree.vertices[spot].graph_position?, held)));
+        let described = all
+            .into_iter()
+            .filter_map(|(tree_vertex, held)| Some((self.tree.vertices[tree_vertex].graph_position?, held)));
         let in_graph_order: BTreeMap<_, _> = described.collect();
         let listed = |(at, Held { amount, exclusive }): (usize, Held)| MatchedVertex {
             path: vertices[at].vertex.path.clone(),

@@ -117,14 +117,17 @@ impl<'a, 't> Matcher<'a, 't> {
         let mut found = if branch.is_slot() { self.slots_at(at, branch_query) } else { Vec::new() };
         let mut amount = total(&found);
         for &child in &tree.vertices[at].children {
-            let (spot, before) = (&tree.vertices[child], found.len());
+            let (tree_vertex, before) = (&tree.vertices[child], found.len());
             if self.ranking.stops_early() && amount >= branch_query.most {
                 break;
-            } else if spot.free == 0 || self.marks[child].exclusive_picks > 0 {
+            } else if tree_vertex.free == 0 || self.marks[child].exclusive_picks > 0 {
                 continue;
-            } else if spot.kind == branch.kind.as_str() {
+            } else if tree_vertex.kind == branch.kind.as_str() {
                 found.extend(self.instance(child, branch_query));
-            } else if branch_query.skips_levels && !spot.children.is_empty() && !has_member(branch, spot.kind) {
+            } else if branch_query.skips_levels
+                && !tree_vertex.children.is_empty()
+                && !has_member(branch, tree_vertex.kind)
+            {
                 found.extend(self.candidates(child, branch_query));
             }
             amount = amount.saturating_add(total(&found[before..]));
@@ -134,23 +137,23 @@ impl<'a, 't> Matcher<'a, 't> {
 
     fn instance(
         &mut self,
-        spot: usize,
+        tree_vertex: usize,
         BranchQuery { branch, use_mode, .. }: BranchQuery<'a>,
     ) -> Option<BranchMatch<'a>> {
         self.candidates_left = self.candidates_left.checked_sub(1)?;
         let mut found = BranchMatch {
             branch,
             use_mode,
-            vertex: spot,
+            vertex: tree_vertex,
             amount: 0,
-            score: self.ranking.score(self.tree, spot),
+            score: self.ranking.score(self.tree, tree_vertex),
             inside: vec![],
         };
         found.amount = self.spare(&found);
         if found.amount == 0 {
             return None;
         }
-        found.inside = self.satisfy(spot, &branch.with, use_mode)?;
+        found.inside = self.satisfy(tree_vertex, &branch.with, use_mode)?;
         Some(found)
     }
 
@@ -230,17 +233,17 @@ impl<'a, 't> Matcher<'a, 't> {
 
     /// How much of a candidate the request's other picks leave, in its branch's units.
     fn spare(&self, found: &BranchMatch) -> u64 {
-        let (spot, mark) = (&self.tree.vertices[found.vertex], self.marks[found.vertex]);
-        let left = u64::try_from(i128::from(spot.free) - mark.drawn).unwrap_or(0);
+        let (tree_vertex, mark) = (&self.tree.vertices[found.vertex], self.marks[found.vertex]);
+        let left = u64::try_from(i128::from(tree_vertex.free) - mark.drawn).unwrap_or(0);
         match found.use_mode {
             _ if found.branch.is_slot() => found.inside.iter().all(|member| self.spare(member) >= member.amount).into(),
-            _ if spot.role == VertexRole::Memory => {
+            _ if tree_vertex.role == VertexRole::Memory => {
                 left * 1024 / memory_mib(1024, &found.branch.unit).unwrap_or(u64::MAX)
             }
             _ if self.is_drawn(found) && mark.exclusive_picks == 0 => left,
             _ if mark.picks > 0 => 0,
-            UseMode::Exclusive if !spot.idle || mark.picks_below > 0 => 0,
-            _ => spot.free,
+            UseMode::Exclusive if !tree_vertex.idle || mark.picks_below > 0 => 0,
+            _ => tree_vertex.free,
         }
     }
 

@@ -37,7 +37,7 @@ fn check_types(query: &Query) -> Result<(), NeverFitsError> {
     use kinds::{CLUSTER, CORE, GPU, MEMORY, NODE, RACK, SLOT, SOCKET};
     const ON_EVERY_FLEET: [&str; 8] = [CLUSTER, RACK, NODE, SOCKET, CORE, GPU, MEMORY, SLOT];
     let graph = query.context.fleet.graph();
-    let described = || graph.vertices().iter().map(|placed| placed.vertex.kind.as_str());
+    let described = || graph.vertices().iter().map(|graph_vertex| graph_vertex.vertex.kind.as_str());
     let is_known =
         |kind: &str| ON_EVERY_FLEET.contains(&kind) || graph.can_claim(kind) || described().any(|known| known == kind);
     match query.nested.flattened().into_iter().find(|(branch, ..)| !is_known(branch.kind.as_str())) {

@@ -40,11 +40,13 @@ impl Outline {
         let mut named_claimable = branches.iter().filter(|(branch, ..)| graph.can_claim(branch.kind.as_str()));
         let (mut racks, mut holds_group, mut wants_pools) = (names(kinds::RACK), false, false);
         if named_claimable.any(|(branch, ..)| branch.kind.as_str() != kinds::MEMORY) {
-            for placed in graph.vertices().iter().filter(|placed| names(placed.vertex.kind.as_str())) {
+            for graph_vertex in graph.vertices().iter().filter(|graph_vertex| names(graph_vertex.vertex.kind.as_str()))
+            {
                 let in_group = |parent: usize| parent > 0 && graph.vertices()[parent].role == GraphRole::Group;
-                racks |= placed.role == GraphRole::Pool && placed.parent.is_some_and(in_group);
-                holds_group |= placed.role == GraphRole::Group && is_exclusive(&branches, placed.vertex.kind.as_str());
-                wants_pools |= placed.role == GraphRole::Pool;
+                racks |= graph_vertex.role == GraphRole::Pool && graph_vertex.parent.is_some_and(in_group);
+                holds_group |=
+                    graph_vertex.role == GraphRole::Group && is_exclusive(&branches, graph_vertex.vertex.kind.as_str());
+                wants_pools |= graph_vertex.role == GraphRole::Pool;
             }
         }
         holds_group |= is_exclusive(&branches, kinds::RACK) || is_exclusive(&branches, kinds::CLUSTER);

@@ -25,14 +25,14 @@ impl Ranking {
     }
 
     /// Scores follow ids, as Fluxion's do. The policy decides whether a low or a high one is better.
-    pub fn score(self, tree: &Tree, spot: usize) -> i128 {
-        let spot = &tree.vertices[spot];
-        let node = spot.node.filter(|_| !matches!(self.0, Low | High) && spot.role != VertexRole::Node);
+    pub fn score(self, tree: &Tree, tree_vertex: usize) -> i128 {
+        let tree_vertex = &tree.vertices[tree_vertex];
+        let node = tree_vertex.node.filter(|_| !matches!(self.0, Low | High) && tree_vertex.role != VertexRole::Node);
         // Large enough that one node fills before the next.
         let bonus = node
             .map(|node| &tree.vertices[tree.nodes[node].tree_position])
             .map_or(0, |node| (i128::from(node.id) + 2) * 10_000 + (i128::from(node.serial) % 10_000 - 1).abs());
-        i128::from(spot.id) + 1 + bonus
+        i128::from(tree_vertex.id) + 1 + bonus
     }
 
     /// Best first. Ties keep the order of the walk.
@@ -50,10 +50,10 @@ impl Ranking {
     pub fn order_walk(self, tree: &mut Tree) {
         for at in (0..tree.vertices.len()).filter(|_| !self.is_tight()) {
             let mut children = std::mem::take(&mut tree.vertices[at].children);
-            let spot = |child: &usize| &tree.vertices[*child];
+            let tree_vertex = |child: &usize| &tree.vertices[*child];
             match self.spreads() {
-                true => children.sort_by_key(|child| Reverse((spot(child).weight, spot(child).serial))),
-                false => children.sort_by_key(|child| (spot(child).graph_position, spot(child).serial)),
+                true => children.sort_by_key(|child| Reverse((tree_vertex(child).weight, tree_vertex(child).serial))),
+                false => children.sort_by_key(|child| (tree_vertex(child).graph_position, tree_vertex(child).serial)),
             }
             tree.vertices[at].children = children;
         }

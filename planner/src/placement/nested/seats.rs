@@ -111,9 +111,9 @@ fn vertices_in(tree: &Tree, members: &[BranchMatch]) -> Vec<usize> {
     members.iter().flat_map(of_member).collect()
 }
 
-fn seat_of(tree: &Tree, spot: usize) -> Option<Seat> {
-    let mut seat = Seat { node: tree.vertices[spot].node?, ..Seat::default() };
-    match tree.vertices[spot].role {
+fn seat_of(tree: &Tree, tree_vertex: usize) -> Option<Seat> {
+    let mut seat = Seat { node: tree.vertices[tree_vertex].node?, ..Seat::default() };
+    match tree.vertices[tree_vertex].role {
         VertexRole::Core(index) => seat.cores.insert(index),
         VertexRole::Gpu(slot) => seat.gpus.insert(slot),
         _ => {}
@@ -123,8 +123,12 @@ fn seat_of(tree: &Tree, spot: usize) -> Option<Seat> {
 
 /// A slot that lies on no node, such as one of a rack's drives, seats its tasks on the job's first.
 fn seats(tree: &Tree, vertices: &[usize], held: &BTreeMap<usize, Devices>) -> Vec<Seat> {
-    let seats =
-        by_node(vertices.iter().filter_map(|&spot| seat_of(tree, spot)).filter(|seat| held.contains_key(&seat.node)));
+    let seats = by_node(
+        vertices
+            .iter()
+            .filter_map(|&tree_vertex| seat_of(tree, tree_vertex))
+            .filter(|seat| held.contains_key(&seat.node)),
+    );
     match held.keys().next().filter(|_| seats.is_empty()) {
         Some(&node) => vec![Seat { node, ..Seat::default() }],
         None => seats,
@@ -144,15 +148,18 @@ fn by_node(seats: impl Iterator<Item = Seat>) -> Vec<Seat> {
 /// A seat for each resource of a type in one slot. It has the slot's cores, or GPUs, if it has none of its own.
 fn per_resource(tree: &Tree, vertices: &[usize], of_slot: &[Seat], kind: &str) -> Vec<Seat> {
     let seat = |&resource: &usize| {
-        let is_inside = |spot: &usize| vertices.contains(spot);
-        let own = by_node(tree.within(resource).into_iter().filter(is_inside).filter_map(|spot| seat_of(tree, spot)));
+        let is_inside = |tree_vertex: &usize| vertices.contains(tree_vertex);
+        let own = by_node(
+            tree.within(resource).into_iter().filter(is_inside).filter_map(|tree_vertex| seat_of(tree, tree_vertex)),
+        );
         let own = own.into_iter().next();
         let slot = of_slot.iter().find(|seat| own.as_ref().is_none_or(|own| own.node == seat.node))?;
         let own = own.unwrap_or_default();
         let or_slots = |own: BitSet, slots: &BitSet| if own.is_empty() { slots.clone() } else { own };
         Some(Seat { node: slot.node, cores: or_slots(own.cores, &slot.cores), gpus: or_slots(own.gpus, &slot.gpus) })
     };
-    let seats: Vec<_> = vertices.iter().filter(|&&spot| tree.vertices[spot].kind == kind).filter_map(seat).collect();
+    let seats: Vec<_> =
+        vertices.iter().filter(|&&tree_vertex| tree.vertices[tree_vertex].kind == kind).filter_map(seat).collect();
     if seats.is_empty() { of_slot.to_vec() } else { seats }
 }
 

@@ -82,22 +82,22 @@ impl<'a> Tree<'a> {
         Self { vertices: vec![TreeVertex::new("fleet", VertexRole::Top, 0)], nodes: Vec::new() }
     }
 
-    pub fn add(&mut self, parent: usize, spot: TreeVertex<'a>) -> usize {
+    pub fn add(&mut self, parent: usize, tree_vertex: TreeVertex<'a>) -> usize {
         let at = self.vertices.len();
         self.vertices[parent].children.push(at);
-        self.vertices.push(TreeVertex { parent, node: spot.node.or(self.vertices[parent].node), ..spot });
+        self.vertices.push(TreeVertex { parent, node: tree_vertex.node.or(self.vertices[parent].node), ..tree_vertex });
         at
     }
 
     /// Nearest first, without the top.
-    pub fn above(&self, spot: usize) -> impl Iterator<Item = usize> {
-        std::iter::successors(Some(self.vertices[spot].parent), |&at| Some(self.vertices[at].parent))
+    pub fn above(&self, tree_vertex: usize) -> impl Iterator<Item = usize> {
+        std::iter::successors(Some(self.vertices[tree_vertex].parent), |&at| Some(self.vertices[at].parent))
             .take_while(|&at| at != Self::TOP)
     }
 
     /// A vertex and all below it that is free.
-    pub fn within(&self, spot: usize) -> Vec<usize> {
-        let (mut all, mut done) = (vec![spot], 0);
+    pub fn within(&self, tree_vertex: usize) -> Vec<usize> {
+        let (mut all, mut done) = (vec![tree_vertex], 0);
         while let Some(&at) = all.get(done) {
             all.extend(self.vertices[at].children.iter().filter(|&&child| self.vertices[child].free > 0));
             done += 1;
