@@ -1,6 +1,6 @@
 //! Faults that tests plant, to show that each check can fail.
 //!
-//! Only test builds have the `planted-faults` feature. Without it nothing can be planted, and every
+//! Only `make planted-faults-test` turns on the `planted-faults` feature. Without it nothing can be planted, and every
 //! `if is_planted(..)` is compiled away.
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -9,8 +9,6 @@ pub enum Fault {
     BadPlan,
     /// The calendar records each hold without its GPUs, so `apply` finds no overlap when a GPU is booked twice.
     HoldsWithoutGpus,
-    // BRIDGE
-    NoOverlapCheck,
     /// The log reports an append as done before it has been synced.
     ReplyBeforeSync,
     /// Snapshots leave out the request keys.

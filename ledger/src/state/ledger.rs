@@ -151,7 +151,7 @@ impl Ledger {
         }
         for (share, window, started) in differing(&new, &old) {
             let (_, mut devices, _) = self.locate(share).expect("shares are checked before they are stored");
-            if is_planted(Fault::HoldsWithoutGpus) || is_planted(Fault::NoOverlapCheck) {
+            if is_planted(Fault::HoldsWithoutGpus) {
                 devices.gpus = BitSet::default();
             }
             let hold = DeviceHold::without_devices(holder, window, started);

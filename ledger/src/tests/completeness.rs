@@ -2,14 +2,14 @@
 
 use super::*;
 
-fn construct(resources: Resources, placement: Placement) -> Result<(), String> {
+fn construct(resources: Resources, placement: Placement) -> Result<(), InvalidPlacement> {
     let queued = AllocationRecord::queued(AllocationId(1), submission(Kind::StreamedJob, resources), at(0));
     let record = AllocationRecord { phase: Phase::Booked(Arc::new(placement)), ..queued };
-    let constructed = Allocation::new(record.clone()).map(drop).map_err(|cause| cause.to_string());
+    let constructed = Allocation::new(record.clone()).map(drop);
     // The audit has a check of its own, which must agree, except that it accepts a booking that has too much.
     let is_reported =
         crate::audit::audit(&Fleet::default(), [&record]).violations.iter().any(|it| it.guarantee == "G2");
-    let has_too_much = constructed.as_ref().is_err_and(|cause| cause.contains("but 0 were"));
+    let has_too_much = constructed.as_ref().is_err_and(|cause| cause.to_string().contains("but 0 were"));
     assert_eq!(is_reported, constructed.is_err() && !has_too_much, "{constructed:?}");
     constructed
 }
@@ -23,8 +23,11 @@ fn an_allocation_with_an_empty_list_of_gpus_cannot_be_constructed() {
         let resources = Resources { gpus: Some(asked), ..Resources::default() };
         assert_eq!(construct(resources.clone(), placement(0, [share("a", 0, &[0])])), Ok(()));
         let refusal = construct(resources.clone(), placement(0, [share("a", 0, &[])]));
-        assert_eq!(refusal.unwrap_err(), "on a it names 0 GPUs, but 1 were asked for");
-        assert_eq!(construct(resources, placement(0, [])).unwrap_err(), "it names 0 nodes, but 1 were asked for");
+        assert_eq!(refusal.unwrap_err().to_string(), "on a it names 0 GPUs, but 1 were asked for");
+        assert_eq!(
+            construct(resources, placement(0, [])).unwrap_err().to_string(),
+            "it names 0 nodes, but 1 were asked for"
+        );
     }
 }
 
@@ -48,7 +51,7 @@ fn a_booking_has_exactly_what_was_asked() {
         (Resources { excluded_nodes: names("a"), ..plain() }, one(), "uses node a"),
         (plain(), Placement { window: Window::starting(at(0), minutes(59)), ..one() }, "lasts 59m, but 1h"),
     ] {
-        let refusal = construct(resources, placement).unwrap_err();
+        let refusal = construct(resources, placement).unwrap_err().to_string();
         assert!(refusal.contains(cause), "{refusal:?} should say {cause:?}");
     }
 }

@@ -3,7 +3,7 @@
 use super::*;
 
 /// Node `a` has two sockets of four cores with two threads, and a GPU near each.
-fn try_booking(resources: Resources, share: Share) -> Result<(), String> {
+fn try_booking(resources: Resources, share: Share) -> Result<(), ApplyError> {
     let mut test = TestLedger::new();
     let shape = |node: &mut Node| {
         node.spec.topology = Arc::new(Topology::uniform(1, 2, 4, 2));
@@ -13,7 +13,7 @@ fn try_booking(resources: Resources, share: Share) -> Result<(), String> {
     };
     test.put("a", shape).unwrap();
     let id = test.submit(Kind::StreamedJob, resources);
-    test.update(id, [book(placement(0, [share]))]).map(drop).map_err(|refusal| refusal.to_string())
+    test.update(id, [book(placement(0, [share]))]).map(drop)
 }
 
 fn holding(tasks: u32, cores: &[u32], gpus: &[u32]) -> Share {
@@ -87,7 +87,7 @@ fn apply_takes_a_share_that_lies_as_asked_and_refuses_one_that_does_not() {
         (two_tasks(), bound([0, 1]), bound([0, 2]), layout),
     ] {
         assert_eq!(try_booking(resources.clone(), right), Ok(()));
-        let refusal = try_booking(resources, wrong).unwrap_err();
+        let refusal = try_booking(resources, wrong).unwrap_err().to_string();
         assert!(refusal.contains(cause), "{refusal:?} should say {cause:?}");
     }
 }

@@ -8,8 +8,7 @@ use crate::model::fleet::NodeSpec;
 pub struct InvalidPolicy {
     /// The key at fault, as a policy file spells it, with dots between its tables.
     pub key: String,
-    // BRIDGE: it will be an `InvalidPolicyValue`.
-    pub cause: String,
+    pub cause: InvalidPolicyValue,
 }
 
 /// What is wrong with the value of one key.
@@ -45,7 +44,7 @@ pub struct TooManyPartitions {
 
 impl InvalidPolicy {
     pub(super) fn new(key: impl Into<String>, cause: InvalidPolicyValue) -> Self {
-        Self { key: key.into(), cause: cause.to_string() }
+        Self { key: key.into(), cause }
     }
 
     pub(super) fn check_range(key: impl FnOnce() -> String, found: Span, min: Span, max: Span) -> Result<(), Self> {

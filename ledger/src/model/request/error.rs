@@ -13,9 +13,8 @@ pub enum InvalidRequest {
     Count { what: &'static str, found: u64, max: u64 },
     #[error("the node range {min}-{max} runs backwards")]
     BackwardsRange { min: u32, max: u32 },
-    // BRIDGE: it will hold an `InvalidResources`.
-    #[error("{0}")]
-    Contradiction(String),
+    #[error(transparent)]
+    Contradiction(#[from] InvalidResources),
     #[error(transparent)]
     Options(#[from] InvalidOptions),
     /// A field of an update could not be decoded, or does not apply to the request that it changes.
@@ -31,13 +30,6 @@ pub enum InvalidRequest {
     InThePast { asked: Time, now: Time },
     #[error("{asked} is too far ahead: bookings may start up to {} from now", MAX_START_AHEAD)]
     TooFarAhead { asked: Time },
-}
-
-// BRIDGE: it will be derived.
-impl From<InvalidResources> for InvalidRequest {
-    fn from(cause: InvalidResources) -> Self {
-        Self::Contradiction(cause.to_string())
-    }
 }
 
 impl InvalidRequest {

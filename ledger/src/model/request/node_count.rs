@@ -10,11 +10,6 @@ impl Resources {
         self.node_range_up_to(Self::MAX_NODES)
     }
 
-    // BRIDGE
-    pub fn node_bounds(&self) -> Result<NodeRange, String> {
-        self.node_range().map_err(|cause| cause.to_string())
-    }
-
     pub(crate) fn node_range_up_to(&self, limit: u32) -> Result<NodeRange, InvalidResources> {
         let (mut min, mut needed_by) = (1, NodeCountSource::AnyRequest);
         let (mut max, mut allowed_by) = (limit, NodeCountSource::RequestLimit);
