@@ -22,8 +22,3 @@ pub use credentials::{Credentials, TrustError};
 pub use identity::{CONTROLLER_DNS_NAME, Identity, InvalidRole, Role};
 pub use metadata::{MEMBERS_HEADER, members_from_metadata};
 pub use per_user_limit::PerUserLimit;
-
-// BRIDGE
-pub mod allowance {
-    pub use crate::PerUserLimit;
-}

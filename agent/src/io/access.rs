@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 
-use berth_client::allowance::PerUserLimit;
+use berth_client::PerUserLimit;
 use tokio::sync::{broadcast, watch};
 
 use crate::reconciler::{AttemptKey, NodeStatus};

@@ -1,7 +1,7 @@
 //! Runs each transfer of input or output as a task of its own, within a limit for each user.
 
 use berth_client::Credentials;
-use berth_client::allowance::PerUserLimit;
+use berth_client::PerUserLimit;
 use berth_proto::v1;
 use nix::sys::resource::{Resource, getrlimit};
 use tokio::task::JoinSet;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver};
 
-use berth_client::allowance::PerUserLimit;
+use berth_client::PerUserLimit;
 use tokio::sync::{broadcast, watch};
 use tokio::task::JoinSet;
 
