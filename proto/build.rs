@@ -11,6 +11,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     tonic_prost_build::configure()
         .btree_map(".")
         .boxed(".berth.v1.BatchCreateResponse.Result.outcome.allocation")
+        .boxed(".berth.v1.CancelOutcome.outcome.cancelled")
+        .boxed(".berth.v1.CancelOutcome.KeptReservation.job_inside")
         .compile_fds(descriptors)?;
     Ok(())
 }

@@ -35,7 +35,8 @@ pub use placement::{
 };
 pub use scheduler::{
     AttemptReport, CLOCK_TOLERANCE, ClockReading, ClockSample, Ending, EndingCause, ExitReport, Inventory,
-    LivenessTimeouts, MajorityUtc, NodeOperation, RequeueInput, RunRecord, Scheduler, WriteContext, WriteResult,
+    LivenessTimeouts, MajorityUtc, NewEnd, NodeOperation, RequeueInput, RunRecord, Scheduler, WriteContext,
+    WriteResult,
 };
 pub use share::LimitViolation;
 pub use wording::{DisplayId, UnmeetableDependency};

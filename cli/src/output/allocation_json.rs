@@ -2,7 +2,6 @@
 
 use berth_cli_common::text::time::{rfc3339, seconds};
 use berth_cli_common::text::{enum_name, non_empty};
-use berth_ledger::{Share, Task, placed_tasks};
 use berth_proto::convert::Timestamp;
 use berth_proto::v1;
 use serde_json::{Value, json};
@@ -70,32 +69,16 @@ fn usage(usage: v1::Usage) -> Value {
 }
 
 fn shares(allocation: &v1::Allocation) -> Value {
-    let mut tasks = tasks_by_node(allocation).unwrap_or_default().into_iter();
+    let mut tasks = allocation.tasks_by_node().unwrap_or_default().into_iter();
     let released = |node: &v1::Share| allocation.released.get(&node.name).copied();
     allocation.nodes.iter().map(|node| share(node, &tasks.next().unwrap_or_default(), released(node))).collect()
 }
 
-/// The cores and GPUs of each task, for each of the allocation's nodes in turn.
-fn tasks_by_node(allocation: &v1::Allocation) -> Option<Vec<Vec<Task>>> {
-    let resources = allocation.request.clone()?.resources?.try_into().ok()?;
-    let shares: Vec<Share> =
-        allocation.nodes.iter().map(|share| share.clone().try_into().ok()).collect::<Option<_>>()?;
-    Some(placed_tasks(&resources, &shares))
-}
-
-fn share(share: &v1::Share, tasks: &[Task], released: Option<Timestamp>) -> Value {
+fn share(share: &v1::Share, tasks: &[v1::PlacedTask], released: Option<Timestamp>) -> Value {
     let gpu = |gpu: &v1::HeldGpu| json!({"index": gpu.index, "uuid": gpu.uuid, "type": gpu.r#type});
     let specialized = share.binding.as_ref().map_or(&[][..], |binding| &binding.specialized_cores);
-    let task = |task: &Task| {
-        let gpus = share.gpus.iter().filter(|gpu| task.gpus.iter().any(|uuid| uuid.as_str() == gpu.uuid));
-        let cpus = match task.threads.len() as u32 {
-            0 => share.cpus * task.cores.len() / share.cores.len().max(1) as u32,
-            threads => threads,
-        };
-        let cores = Vec::from_iter(task.cores.iter());
-        let gpus = Vec::from_iter(gpus.map(|gpu| gpu.index));
-        json!({"rank": task.rank, "cpus": cpus, "cores": cores, "gpus": gpus})
-    };
+    let task =
+        |task: &v1::PlacedTask| json!({"rank": task.rank, "cpus": task.cpus, "cores": task.cores, "gpus": task.gpus});
     json!({
         "name": share.name,
         "tasks": share.tasks,

@@ -4,7 +4,7 @@ use berth_cli_common::text::time::{local, rfc3339};
 use berth_cli_common::text::{enum_name, joined, non_empty, or_empty};
 use berth_ledger::Span;
 use berth_proto::convert::clock_skew_warning;
-use berth_proto::v1::{self, node};
+use berth_proto::v1;
 use serde_json::{Value, json};
 
 use super::format::{count, gpu_types, memory, table};
@@ -103,9 +103,7 @@ pub struct Gpu<'a> {
 impl Gpu<'_> {
     /// Why the GPU takes no new work, or `None` if it does.
     pub fn unavailable_reason(&self) -> Option<String> {
-        let state = self.node.state();
-        let fault = non_empty(&self.status.fault).or(non_empty(&self.node.driver_fault)).map(str::to_owned);
-        fault.or_else(|| (state != node::State::Up).then(|| format!("its node is {}", enum_name(state.as_str_name()))))
+        non_empty(&self.status.unavailable_reason).map(str::to_owned)
     }
 
     fn load(&self) -> v1::GpuLoad {
@@ -115,16 +113,11 @@ impl Gpu<'_> {
 
     /// How long the GPU has been idle under its present holder.
     fn idle_time(&self) -> Option<Span> {
-        let held_s = jiff::Timestamp::now().as_second().saturating_sub(self.status.current.as_ref()?.start?.seconds);
-        Some(Span::from_secs((self.load().idle_ms? / 1000).min(held_s.max(0) as u64)))
+        self.status.held_idle_ms.map(|idle_ms| Span::from_secs(idle_ms / 1000))
     }
 
-    fn state(&self) -> &'static str {
-        match (&self.status.current, self.unavailable_reason()) {
-            (Some(_), _) => "held",
-            (None, Some(_)) => "unavailable",
-            (None, None) => "free",
-        }
+    fn state(&self) -> String {
+        enum_name(self.status.state().as_str_name())
     }
 
     fn json(&self) -> Value {
@@ -167,7 +160,7 @@ impl Gpu<'_> {
             self.device.index.to_string(),
             self.device.uuid.clone(),
             self.device.r#type.clone(),
-            self.state().to_owned(),
+            self.state(),
             or_empty(load.busy_percent.map(|percent| format!("{percent}%"))),
             or_empty(load.memory_used_mib.map(memory)),
             or_empty(load.power_w.map(|watts| format!("{watts}W"))),
@@ -210,35 +203,4 @@ pub fn sockets(hardware: &v1::Hardware) -> u32 {
 
 pub fn cpus(hardware: &v1::Hardware) -> usize {
     hardware.cores.iter().map(|core| core.cpus.len()).sum()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn states(state: node::State, driver_fault: &str) -> Vec<String> {
-        let held = v1::GpuStatus { current: Some(v1::Booking::default()), ..Default::default() };
-        let faulty = v1::GpuStatus { fault: "fell off the bus".into(), ..Default::default() };
-        let node = v1::Node {
-            hardware: Some(v1::Hardware { gpus: vec![v1::Gpu::default(); 3], ..Default::default() }),
-            state: state.into(),
-            driver_fault: driver_fault.into(),
-            gpus: vec![v1::GpuStatus::default(), held, faulty],
-            ..Default::default()
-        };
-        Gpus { nodes: vec![node], idle_for: None }
-            .json()
-            .as_array()
-            .unwrap()
-            .iter()
-            .map(|gpu| gpu["state"].as_str().unwrap().into())
-            .collect()
-    }
-
-    #[test]
-    fn only_a_gpu_that_can_be_booked_is_listed_as_free() {
-        assert_eq!(states(node::State::Up, ""), ["free", "held", "unavailable"]);
-        assert_eq!(states(node::State::Silent, ""), ["unavailable", "held", "unavailable"]);
-        assert_eq!(states(node::State::Up, "version mismatch"), ["unavailable", "held", "unavailable"]);
-    }
 }

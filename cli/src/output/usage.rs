@@ -4,39 +4,27 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use berth_cli_common::text::non_empty;
-use berth_cli_common::text::time::{local, rfc3339, window};
-use berth_ledger::Window;
-use berth_proto::convert::timestamp;
+use berth_cli_common::text::time::{local, rfc3339};
+use berth_proto::convert::Timestamp;
 use berth_proto::v1;
-use clap::ValueEnum;
 use serde_json::{Value, json};
 
 use super::csv::csv;
 use super::format::table;
 use super::report::Report;
 
-#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
-pub enum Grouping {
-    User,
-    Account,
-    Both,
-}
-
 pub struct Usage {
-    period: Window,
-    by: Grouping,
+    period: [Option<Timestamp>; 2],
     /// The totals by user and account. Whichever of the two is not grouped by is left empty.
     rows: BTreeMap<(String, String), Totals>,
     total: Totals,
-    /// How many jobs ran more than once. The ledger has only their last attempts.
-    pub restarted: u64,
 }
 
 #[derive(Clone, Copy, Default)]
 struct Totals {
     allocations: u64,
-    gpu_ms: u128,
-    core_ms: u128,
+    gpu_ms: u64,
+    core_ms: u64,
 }
 
 impl Totals {
@@ -51,24 +39,17 @@ impl Totals {
 }
 
 impl Usage {
-    pub fn new(period: Window, by: Grouping) -> Self {
-        Self { period, by, rows: BTreeMap::new(), total: Totals::default(), restarted: 0 }
-    }
-
-    pub fn add(&mut self, allocation: &v1::Allocation) {
-        let terms = allocation.request.as_ref().and_then(|request| request.terms.as_ref());
-        let is_own_expense = terms.is_none_or(|terms| terms.within.is_none());
-        let counts = allocation.kind() != v1::Kind::Maintenance && allocation.state() != v1::State::Booked;
-        let Some(held) = window(allocation).filter(|_| counts && is_own_expense) else { return };
-        let millis = u128::from(held.end.min(self.period.end).since(held.start.max(self.period.start)).millis());
-        let user = if self.by == Grouping::Account { "" } else { allocation.user.as_str() };
-        let account = terms.filter(|_| self.by != Grouping::User).map_or("", |terms| terms.account.as_str());
-        for sum in [self.rows.entry((user.into(), account.into())).or_default(), &mut self.total] {
-            sum.allocations += 1;
-            sum.gpu_ms += millis * allocation.nodes.iter().map(|share| share.gpus.len() as u128).sum::<u128>();
-            sum.core_ms += millis * allocation.nodes.iter().map(|share| share.cores.len() as u128).sum::<u128>();
+    /// Adds together the rows of one user and account, which come from different pages.
+    pub fn new(all: v1::UsageResponse) -> Self {
+        let mut usage = Self { period: [all.from, all.to], rows: BTreeMap::new(), total: Totals::default() };
+        for row in all.rows {
+            for sum in [usage.rows.entry((row.user, row.account)).or_default(), &mut usage.total] {
+                sum.allocations += row.allocations;
+                sum.gpu_ms += row.gpu_ms;
+                sum.core_ms += row.core_ms;
+            }
         }
-        self.restarted += u64::from(allocation.attempt > 1);
+        usage
     }
 
     fn largest_first(&self) -> impl Iterator<Item = (&str, &str, Totals)> {
@@ -92,14 +73,14 @@ impl Report for Usage {
                 "gpu_hours": gpu_hours, "core_hours": core_hours,
             })
         };
-        let [from, to] = [self.period.start, self.period.end].map(|time| rfc3339(Some(timestamp(time))));
+        let [from, to] = self.period.map(rfc3339);
         let [gpu_hours, core_hours] = self.total.hours();
         let rows = Value::from_iter(self.largest_first().map(row));
         json!({"from": from, "to": to, "gpu_hours": gpu_hours, "core_hours": core_hours, "rows": rows})
     }
 
     fn text(&self) -> String {
-        let [from, to] = [self.period.start, self.period.end].map(|time| local(Some(timestamp(time))));
+        let [from, to] = self.period.map(local);
         let rows = self.largest_first().map(|(user, account, held)| held.row(user, account, 2));
         let header = ["USER", "ACCOUNT", "ALLOCATIONS", "GPU-HOURS", "CORE-HOURS"];
         format!("From {from} to {to}\n{}", table(header, rows.chain([self.total.row("(all)", "(all)", 2)])))
@@ -108,49 +89,19 @@ impl Report for Usage {
 
 #[cfg(test)]
 mod tests {
-    use berth_ledger::Time;
-
     use super::*;
 
-    fn hour(hour: i64) -> Time {
-        Time::from_millis(hour * 3_600_000)
-    }
-
-    /// Two GPUs and a core.
-    fn held(user: &str, account: &str, start: i64, end: i64) -> v1::Allocation {
-        let terms = v1::Terms { account: account.into(), ..Default::default() };
-        v1::Allocation {
-            user: user.into(),
-            state: v1::State::Running.into(),
-            start: Some(timestamp(hour(start))),
-            end: Some(timestamp(hour(end))),
-            nodes: vec![v1::Share { gpus: vec![Default::default(); 2], cores: vec![0], ..Default::default() }],
-            request: Some(v1::Request { terms: Some(terms), ..Default::default() }),
-            ..Default::default()
-        }
-    }
-
     #[test]
-    fn only_what_was_held_within_the_period_counts_and_only_once() {
-        let mut inside = held("bo", "lab", 10, 11);
-        inside.request.as_mut().unwrap().terms.as_mut().unwrap().within = Some(1);
-        let booked = v1::Allocation { state: v1::State::Booked.into(), ..held("bo", "", 19, 22) };
-        let maintenance = v1::Allocation { kind: v1::Kind::Maintenance.into(), ..held("op", "", 12, 13) };
-        let all = [
-            held("ana", "lab", 0, 11),
-            held("@bo", "lab", 17, 99),
-            held("ana", "", 12, 14),
-            inside,
-            booked,
-            maintenance,
-        ];
-        let csv = |by| {
-            let mut usage = Usage::new(Window { start: hour(10), end: hour(20) }, by);
-            all.iter().for_each(|allocation| usage.add(allocation));
-            usage.csv().lines().skip(1).collect::<Vec<_>>().join(" ").replace(".0000", "")
+    fn the_rows_of_several_pages_are_added_together_and_the_largest_comes_first() {
+        let row = |user: &str, gpu_hours: u64| v1::UsageRow {
+            user: user.into(),
+            account: "lab".into(),
+            allocations: 1,
+            gpu_ms: gpu_hours * 3_600_000,
+            core_ms: 1_800_000,
         };
-        assert_eq!(csv(Grouping::Both), "'@bo,lab,1,6,3 ana,,1,4,2 ana,lab,1,2,1");
-        assert_eq!(csv(Grouping::User), "'@bo,,1,6,3 ana,,2,6,3");
-        assert_eq!(csv(Grouping::Account), ",lab,2,8,4 ,,1,4,2");
+        let rows = vec![row("ana", 5), row("@bo", 4), row("@bo", 2)];
+        let csv = Usage::new(v1::UsageResponse { rows, ..Default::default() }).csv();
+        assert_eq!(Vec::from_iter(csv.lines().skip(1)), ["'@bo,lab,2,6.0000,1.0000", "ana,lab,1,5.0000,0.5000"]);
     }
 }

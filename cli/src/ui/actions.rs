@@ -134,5 +134,5 @@ pub async fn cancel(State(session): Shared, Json(Cancel { key, id }): Json<Cance
 pub async fn extend(State(session): Shared, Json(Extend { key, id, until }): Json<Extend>) -> Answer {
     let until = Some(parse_timestamp("until", &until)?);
     let client = &session.client;
-    Ok(Json(call!(client.allocations.extend(v1::ExtendRequest { key, id, until }))?.json()))
+    Ok(Json(call!(client.allocations.extend(v1::ExtendRequest { key, id, until, by: None }))?.json()))
 }

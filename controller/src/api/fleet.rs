@@ -13,8 +13,9 @@ use tonic::{Request, Response};
 
 use super::auth::caller::Caller;
 use super::service::{LeaderCall, RpcResult, Service, lead_or_forward, unexpected_outcome};
+use crate::clocks;
 use crate::leader::core::{Outcome, UserCommand};
-use crate::query::{PAGE_BYTES, describe_allocation, describe_node, page_size};
+use crate::query::{PAGE_BYTES, add_load, describe_allocation, describe_node, page_size};
 
 const MAX_AFFECTED_SHOWN: usize = 1000;
 const MAX_REASON_BYTES: usize = 1024;
@@ -41,8 +42,11 @@ impl Fleet for Service {
                     break;
                 }
                 let session = leadership.as_ref().and_then(|leadership| leadership.sessions.get(&node.spec.name));
-                let load = session.and_then(|session| session.load());
-                bytes += page.nodes.push_mut(v1::Node { load, ..describe_node(ledger, node) }).encoded_len();
+                let described = page.nodes.push_mut(describe_node(ledger, node));
+                if let Some(load) = session.and_then(|session| session.load()) {
+                    add_load(described, load, clocks::utc());
+                }
+                bytes += described.encoded_len();
             }
             Ok(page)
         });

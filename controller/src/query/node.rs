@@ -1,8 +1,8 @@
 //! One node, as callers see it.
 
 use berth_ledger::{DeviceHold, Gpu, Kind, Ledger, Node, Time};
-use berth_proto::convert::timestamp;
-use berth_proto::v1::{self, node};
+use berth_proto::convert::{time, timestamp};
+use berth_proto::v1::{self, gpu_status, node};
 
 /// Leaves out the load, which only the leader has.
 pub fn describe_node(ledger: &Ledger, node: &Node) -> v1::Node {
@@ -13,7 +13,7 @@ pub fn describe_node(ledger: &Ledger, node: &Node) -> v1::Node {
     let (state, reason) = view.state();
     let held_cores: u32 = started.iter().map(|hold| hold.devices.cores.len()).sum();
     let held_memory_mib = started.iter().map(|hold| hold.devices.memory_mib);
-    v1::Node {
+    let mut described = v1::Node {
         hardware: Some(spec.into()),
         state: state.into(),
         reason,
@@ -25,7 +25,38 @@ pub fn describe_node(ledger: &Ledger, node: &Node) -> v1::Node {
         load: None,
         fault: condition.fault.clone().unwrap_or_default(),
         clash: condition.clash.clone().unwrap_or_default(),
+    };
+    add_gpu_states(&mut described);
+    described
+}
+
+fn add_gpu_states(node: &mut v1::Node) {
+    let state = node.state();
+    let shared_reason = if node.driver_fault.is_empty() && state != node::State::Up {
+        format!("its node is {}", state.as_str_name().trim_start_matches("STATE_").to_lowercase())
+    } else {
+        node.driver_fault.clone()
+    };
+    for gpu in &mut node.gpus {
+        gpu.unavailable_reason = if gpu.fault.is_empty() { shared_reason.clone() } else { gpu.fault.clone() };
+        gpu.set_state(match (&gpu.current, gpu.unavailable_reason.is_empty()) {
+            (Some(_), _) => gpu_status::State::Held,
+            (None, true) => gpu_status::State::Free,
+            (None, false) => gpu_status::State::Unavailable,
+        });
     }
+}
+
+/// Adds what the node's last heartbeat said of its load. `now` is in UTC.
+pub fn add_load(node: &mut v1::Node, load: v1::Load, now: Time) {
+    let devices = node.hardware.iter().flat_map(|hardware| &hardware.gpus);
+    for (device, status) in devices.zip(&mut node.gpus) {
+        let idle_ms = load.gpus.iter().find(|reading| reading.uuid == device.uuid).and_then(|reading| reading.idle_ms);
+        let held_since = status.current.as_ref().and_then(|holder| time("start", holder.start?).ok());
+        // The time that it was idle before its holder came is not the holder's waste.
+        status.held_idle_ms = idle_ms.zip(held_since).map(|(idle_ms, since)| idle_ms.min(now.since(since).millis()));
+    }
+    node.load = Some(load);
 }
 
 struct NodeView<'a> {
@@ -66,6 +97,7 @@ impl NodeView<'_> {
             fault: fault.unwrap_or_default(),
             current: self.started.iter().find(has_gpu).and_then(|hold| self.booking(hold)),
             next: self.booked.iter().find(has_gpu).and_then(|hold| self.booking(hold)),
+            ..Default::default()
         }
     }
 
@@ -95,5 +127,28 @@ impl NodeView<'_> {
 
     fn in_utc(&self, time: Time) -> Time {
         self.ledger.header().clock_offset.to_utc(time)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use gpu_status::State::{Free, Held, Unavailable};
+
+    use super::*;
+
+    fn states(state: node::State, driver_fault: &str) -> Vec<gpu_status::State> {
+        let held = v1::GpuStatus { current: Some(v1::Booking::default()), ..Default::default() };
+        let faulty = v1::GpuStatus { fault: "fell off the bus".into(), ..Default::default() };
+        let gpus = vec![v1::GpuStatus::default(), held, faulty];
+        let mut node = v1::Node { state: state.into(), driver_fault: driver_fault.into(), gpus, ..Default::default() };
+        add_gpu_states(&mut node);
+        node.gpus.iter().map(v1::GpuStatus::state).collect()
+    }
+
+    #[test]
+    fn only_a_gpu_that_can_be_booked_is_listed_as_free() {
+        assert_eq!(states(node::State::Up, ""), [Free, Held, Unavailable]);
+        assert_eq!(states(node::State::Silent, ""), [Unavailable, Held, Unavailable]);
+        assert_eq!(states(node::State::Up, "version mismatch"), [Unavailable, Held, Unavailable]);
     }
 }

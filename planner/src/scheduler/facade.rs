@@ -12,7 +12,7 @@ use super::backfill::Backfill;
 use super::idempotency::{self, WriteContext, WriteResult};
 use super::preemption::Reprieves;
 use super::recovery::{self, Recovery};
-use super::requests::{self, RequeueInput};
+use super::requests::{self, NewEnd, RequeueInput};
 use super::retention::Retention;
 use super::sessions::{AttemptReport, Inventory, LivenessTimeouts, NodeSessions};
 use super::timekeeping::{ClockSample, Timekeeper};
@@ -167,14 +167,13 @@ impl Scheduler {
         requests::update(&mut self.view, &self.sessions, write, id, change, ended)
     }
 
-    /// `until` is the new end as users see it.
     pub fn extend(
         &mut self,
         write: &WriteContext,
         id: AllocationId,
-        until: Time,
+        end: NewEnd,
     ) -> Result<WriteResult, SchedulerError> {
-        requests::extend(&mut self.view, &self.sessions, write, id, until)
+        requests::extend(&mut self.view, &self.sessions, write, id, end)
     }
 
     /// The nodes of a running allocation that have not yet stored its end.

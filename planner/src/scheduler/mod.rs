@@ -48,6 +48,6 @@ mod windows;
 pub use admin::NodeOperation;
 pub use facade::Scheduler;
 pub use idempotency::{WriteContext, WriteResult};
-pub use requests::RequeueInput;
+pub use requests::{NewEnd, RequeueInput};
 pub use sessions::{AttemptReport, Ending, EndingCause, ExitReport, Inventory, LivenessTimeouts, RunRecord};
 pub use timekeeping::{CLOCK_TOLERANCE, ClockReading, ClockSample, MajorityUtc};

@@ -175,7 +175,7 @@ impl Scenario {
     }
 
     pub fn extend(&mut self, id: AllocationId, until: Time) -> Result<(), SchedulerError> {
-        let extended = self.write_and_settle(|scheduler, write| scheduler.extend(write, id, until));
+        let extended = self.write_and_settle(|scheduler, write| scheduler.extend(write, id, crate::NewEnd::At(until)));
         extended.map(drop)
     }
 

@@ -154,6 +154,7 @@ impl v1::Allocation {
         let step = |step: &Step| v1::Step { slurm_number: submission.slurm_step_number(step.number), ..step.into() };
         let exit = allocation.run().and_then(|run| run.exit);
         Self {
+            tasks: Vec::new(),
             id: allocation.id.0,
             kind: match submission.kind {
                 _ if allocation.progress.is_some() => v1::Kind::Array,

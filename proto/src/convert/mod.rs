@@ -16,6 +16,7 @@ mod placement;
 mod policy;
 mod request;
 mod step;
+mod tasks;
 mod times;
 mod update;
 mod work;

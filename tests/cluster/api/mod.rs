@@ -2,5 +2,6 @@
 
 mod grpc;
 mod idempotency_keys;
+mod server_rules;
 mod stock_clients;
 mod web_page;

@@ -34,7 +34,7 @@ async fn book_until(end: Instant, mut stub: AllocationsClient<Channel>) -> Resul
         let booked =
             stub.create(if times.len() % 2 == 0 { later() } else { RequestBuilder::gpus(1).0 }).await?.into_inner();
         times.push(began.elapsed());
-        stub.get(v1::GetRequest { id: booked.id, stale: false, array_index: None }).await?;
+        stub.get(v1::GetRequest { id: booked.id, ..Default::default() }).await?;
         stub.cancel(cancel_of(&booked)).await?;
     }
     Ok(times)

@@ -66,6 +66,8 @@ const TABLE: &[Row] = &[
     ("berth.v1.Allocations/Get", PEOPLE, DONE, |f| v1::GetRequest { id: f.job, ..Default::default() }.encode_to_vec()),
     ("berth.v1.Allocations/List", PEOPLE, DONE, empty),
     ("berth.v1.Allocations/Watch", PEOPLE, DONE, |_| v1::WatchRequest { after: Some(0), filter: None }.encode_to_vec()),
+    ("berth.v1.Allocations/GetUsage", PEOPLE, DONE, empty),
+    ("berth.v1.Allocations/CancelMatching", PEOPLE, &[InvalidArgument], empty),
     ("berth.v1.Allocations/Plan", PEOPLE, DONE, empty),
     ("berth.v1.Allocations/Cancel", OWNER_OR_OPERATOR, DONE, |f| v1::CancelRequest { key: f.unique_name(), id: f.waiting_job(""), ..Default::default() }.encode_to_vec()),
     ("berth.v1.Allocations/Hold", OWNER_OR_OPERATOR, DONE, |f| v1::HoldRequest { key: f.unique_name(), id: f.waiting_job("") }.encode_to_vec()),
@@ -210,7 +212,7 @@ impl Fixture {
 
     fn extend(&self) -> Vec<u8> {
         let until = Some(timestamp(trust::now() + Span::from_secs(7200 + self.count.get())));
-        v1::ExtendRequest { key: self.unique_name(), id: self.job, until }.encode_to_vec()
+        v1::ExtendRequest { key: self.unique_name(), id: self.job, until, by: None }.encode_to_vec()
     }
 
     fn exec(&self) -> Vec<u8> {

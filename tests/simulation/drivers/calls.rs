@@ -2,6 +2,7 @@
 
 use berth_controller::leader::core::{Outcome, UserCommand};
 use berth_ledger::JobOptions;
+use berth_planner::NewEnd;
 use berth_planner::SchedulerError;
 use berth_proto::convert::duration;
 use berth_proto::v1;
@@ -81,7 +82,7 @@ fn command_for(call: &Call, Replica { state, tables, .. }: &Replica) -> UserComm
                 v1::UpdateRequest { changes: Some(v1::Request { limit, ..Default::default() }), ..Default::default() };
             UserCommand::Update { write, id, patch, name: None, ended: Vec::new() }
         }
-        &Op::Extend(id, until) => UserCommand::Extend { write, id, until },
+        &Op::Extend(id, until) => UserCommand::Extend { write, id, end: NewEnd::At(until) },
         Op::Maintain(node, operation) => {
             UserCommand::OperateOnNode { write, node: node.clone(), operation: operation.clone() }
         }

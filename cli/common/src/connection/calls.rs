@@ -41,34 +41,20 @@ fn time_flags(request: &v1::Request) -> String {
 }
 
 pub async fn get(client: &Client, id: u64, stale: bool) -> Result<v1::Allocation> {
-    Ok(call!(client.allocations.get(v1::GetRequest { id, stale, array_index: None }))?)
+    Ok(call!(client.allocations.get(v1::GetRequest { id, stale, ..Default::default() }))?)
 }
 
 /// Lists the allocations of every page. The result has the first page's revision, from which a watch misses nothing.
 pub async fn list(client: &Client, request: v1::ListRequest) -> Result<v1::ListResponse, CallError> {
-    let mut all: Option<v1::ListResponse> = None;
-    let append = |page: v1::ListResponse| {
-        let all = all.get_or_insert_with(|| v1::ListResponse { revision: page.revision, ..Default::default() });
-        all.allocations.extend(page.allocations);
-    };
-    each_page(client, request, append).await?;
-    Ok(all.unwrap_or_default())
-}
-
-pub async fn each_page(
-    client: &Client,
-    request: v1::ListRequest,
-    mut take: impl FnMut(v1::ListResponse),
-) -> Result<(), CallError> {
     let mut request = v1::ListRequest { page_size: PAGE_SIZE, ..request };
-    loop {
-        let mut page = call!(client.allocations.list(request))?;
-        request.page_token = std::mem::take(&mut page.next_page_token);
-        take(page);
-        if request.page_token.is_empty() {
-            return Ok(());
-        }
+    let mut all = call!(client.allocations.list(request))?;
+    request.page_token = std::mem::take(&mut all.next_page_token);
+    while !request.page_token.is_empty() {
+        let page = call!(client.allocations.list(request))?;
+        all.allocations.extend(page.allocations);
+        request.page_token = page.next_page_token;
     }
+    Ok(all)
 }
 
 pub async fn list_nodes(client: &Client, stale: bool) -> Result<Vec<v1::Node>, CallError> {

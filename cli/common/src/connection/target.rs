@@ -20,7 +20,7 @@ pub async fn get(
     DependencyTarget { id, index }: DependencyTarget,
     stale: bool,
 ) -> Result<v1::Allocation> {
-    Ok(call!(client.allocations.get(v1::GetRequest { id: id.0, stale, array_index: index }))?)
+    Ok(call!(client.allocations.get(v1::GetRequest { id: id.0, stale, array_index: index, with_tasks: false }))?)
 }
 
 fn is_still_in_array(target: DependencyTarget, found: &v1::Allocation) -> bool {

@@ -12,7 +12,7 @@ mod watch;
 pub use self::console::Console;
 pub use self::input::InputSender;
 pub use self::output::{OutputRelay, StepEnd};
-pub use self::retry::retry_until_answered;
+pub use self::retry::{RETRY_PAUSE, retry_until_answered};
 pub use self::sink::Sink;
 pub use self::streams::{Streams, has_no_input};
 pub use self::tracker::{Tracker, wait_briefly_for_release};

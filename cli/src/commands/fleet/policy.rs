@@ -41,11 +41,11 @@ pub enum PolicyCommand {
 
 pub async fn policy(global: &GlobalFlags, command: PolicyCommand) -> Result<ExitCode> {
     let PolicyCommand::Apply { file, dry_run, key } = command else {
-        return output::print(global, &fetch_policy(&Session::open(global)?.client, false).await?);
+        return output::print(global, &fetch_policy(&Session::open(global)?.client).await?);
     };
     let policy = files::read_policy(&file)?;
     let client = &Session::open(global)?.client;
-    let changes = policy_changes(&fetch_policy(client, false).await?, &policy);
+    let changes = policy_changes(&fetch_policy(client).await?, &policy);
     warn_of_unknown_nodes(client, &policy).await?;
     if !dry_run {
         let request = v1::SetPolicyRequest { key: key.or_fresh(), policy: Some((&policy).into()) };
@@ -54,8 +54,8 @@ pub async fn policy(global: &GlobalFlags, command: PolicyCommand) -> Result<Exit
     output::print(global, &Applied { changes, dry_run })
 }
 
-pub async fn fetch_policy(client: &Client, stale: bool) -> Result<Policy> {
-    Policy::try_from(call!(client.cluster.get_policy(v1::GetPolicyRequest { stale }))?)
+async fn fetch_policy(client: &Client) -> Result<Policy> {
+    Policy::try_from(call!(client.cluster.get_policy(v1::GetPolicyRequest { stale: false }))?)
         .context("cannot read the policy")
 }
 

@@ -2,21 +2,23 @@
 
 use std::process::ExitCode;
 
-use berth_cli_common::connection::calls;
+use berth_cli_common::call;
 use berth_cli_common::connection::session::Session;
 use berth_cli_common::failure::{Context, Failure, Result};
 use berth_cli_common::global_flags::GlobalFlags;
 use berth_cli_common::terminal;
 use berth_cli_common::text::or_empty;
+use berth_client::{CallError, Client};
 use berth_formats::time::{parse_limit, parse_time};
-use berth_ledger::{Label, Span, Time, TimeLimit, UserName, Window};
+use berth_ledger::{Label, TimeLimit, UserName};
+use berth_proto::refusal::Reason;
+use berth_proto::v1::usage_request::GroupBy;
 use berth_proto::{convert, v1};
-use clap::Args;
+use clap::{Args, ValueEnum};
 use jiff::ZonedDateTime;
 
-use super::policy::fetch_policy;
 use crate::flags::StaleFlag;
-use crate::output::usage::{Grouping, Usage};
+use crate::output::usage::Usage;
 use crate::output::{self, count};
 
 const AFTER_HELP: &str = "\
@@ -55,22 +57,39 @@ pub struct UsageArgs {
     staleness: StaleFlag,
 }
 
+#[derive(Clone, Copy, ValueEnum)]
+enum Grouping {
+    User,
+    Account,
+    Both,
+}
+
 impl UsageArgs {
-    /// The period to add up. It never extends past now, since nothing has been used in the future.
-    fn period(&self, zoned: &ZonedDateTime, now: Time, history: Span) -> Result<Window> {
-        let time =
-            |flag, text: &Option<String>| text.as_ref().map(|text| parse_time(text, zoned)).transpose().malformed(flag);
-        let end = time("--to", &self.to)?.map_or(now, |end| end.min(now));
-        let start = match self.last.as_deref().map(parse_limit).transpose().malformed("--last")? {
-            None => time("--from", &self.from)?.unwrap_or(now - history),
-            Some(TimeLimit::Exactly(length)) => end - length.min(Span::from_days(3650)),
+    fn request(&self) -> Result<v1::UsageRequest> {
+        let now = ZonedDateTime::now();
+        let time = |flag, text: &Option<String>| {
+            text.as_ref().map(|text| parse_time(text, &now).map(convert::timestamp)).transpose().malformed(flag)
+        };
+        let last = match self.last.as_deref().map(parse_limit).transpose().malformed("--last")? {
+            None => None,
+            Some(TimeLimit::Exactly(length)) => Some(convert::duration(length)),
             Some(_) => return Err(Failure::usage("--last: give a length of time, such as 7d")),
         };
-        if start < end {
-            Ok(Window { start, end })
-        } else {
-            Err(Failure::usage("--from must be in the past, and before --to; for today, write 'today 09:00'"))
-        }
+        let group_by = match self.by {
+            Grouping::User => GroupBy::User,
+            Grouping::Account => GroupBy::Account,
+            Grouping::Both => GroupBy::Unspecified,
+        };
+        Ok(v1::UsageRequest {
+            from: time("--from", &self.from)?,
+            to: time("--to", &self.to)?,
+            last,
+            user: or_empty(self.user.as_ref()),
+            account: or_empty(self.account.as_ref()),
+            group_by: group_by.into(),
+            stale: self.staleness.stale,
+            page_token: String::new(),
+        })
     }
 }
 
@@ -78,27 +97,35 @@ pub async fn usage(global: &GlobalFlags, args: UsageArgs) -> Result<ExitCode> {
     if args.csv && global.json {
         return Err(Failure::usage("give --csv or --json, not both"));
     }
-    let zoned = ZonedDateTime::now();
-    let now = Time::from_millis(zoned.timestamp().as_millisecond());
-    let client = &Session::open(global)?.client;
-    let stale = args.staleness.stale;
-    let history = fetch_policy(client, stale).await?.history;
-    let period = args.period(&zoned, now, history)?;
-    if period.start < now - history {
+    let request = args.request()?;
+    let all = fetch_usage(&Session::open(global)?.client, request).await.map_err(|error| match error {
+        // The flags have been parsed, so only the period as a whole can be wrong.
+        CallError::Refused(status) if Reason::Malformed.matches(&status) => {
+            Failure::usage("--from must be in the past, and before --to; for today, write 'today 09:00'")
+        }
+        error => error.into(),
+    })?;
+    if let Some(history) = all.exceeded_history {
+        let history = convert::span("history", history).context("cannot read the answer")?;
         terminal::warn(format_args!("what ended more than {history} ago is no longer kept, and is not counted"));
     }
-    let filter = v1::Filter {
-        user: or_empty(args.user),
-        account: or_empty(args.account),
-        from: Some(convert::timestamp(period.start)),
-        to: Some(convert::timestamp(period.end)),
-        ..Default::default()
-    };
-    let request = v1::ListRequest { filter: Some(filter), include_ended: true, stale, ..Default::default() };
-    let mut usage = Usage::new(period, args.by);
-    calls::each_page(client, request, |page| page.allocations.iter().for_each(|held| usage.add(held))).await?;
-    if usage.restarted > 0 {
-        terminal::warn(format_args!("{} ran more than once; only the last run counts", count(usage.restarted, "job")));
+    if all.restarted > 0 {
+        terminal::warn(format_args!("{} ran more than once; only the last run counts", count(all.restarted, "job")));
     }
+    let usage = Usage::new(all);
     if args.csv { terminal::print_text(&usage.csv()) } else { output::print(global, &usage) }
+}
+
+/// Joins all the pages into one, in which a user or an account may have several rows.
+async fn fetch_usage(client: &Client, request: v1::UsageRequest) -> Result<v1::UsageResponse, CallError> {
+    let mut all = call!(client.allocations.get_usage(request))?;
+    let mut request = v1::UsageRequest { from: all.from, to: all.to, last: None, ..request };
+    request.page_token = std::mem::take(&mut all.next_page_token);
+    while !request.page_token.is_empty() {
+        let page = call!(client.allocations.get_usage(request))?;
+        all.rows.extend(page.rows);
+        all.restarted += page.restarted;
+        request.page_token = page.next_page_token;
+    }
+    Ok(all)
 }

@@ -4,15 +4,15 @@ use std::collections::BTreeSet;
 use std::process::ExitCode;
 
 use berth_cli_common::allocation::title;
-use berth_cli_common::connection::calls;
 use berth_cli_common::connection::request_key::write_failure;
 use berth_cli_common::connection::session::Session;
 use berth_cli_common::failure::{Failure, FailureKind, Result};
-use berth_cli_common::follow::wait_briefly_for_release;
+use berth_cli_common::follow::{RETRY_PAUSE, wait_briefly_for_release};
 use berth_cli_common::global_flags::GlobalFlags;
 use berth_cli_common::{call, terminal};
-use berth_client::Role;
-use berth_proto::{convert, v1};
+use berth_client::{CallError, Client, is_transient};
+use berth_proto::v1;
+use berth_proto::v1::cancel_outcome::Outcome;
 use clap::Args;
 use uuid::Uuid;
 
@@ -52,28 +52,22 @@ pub async fn cancel(global: &GlobalFlags, args: CancelArgs) -> Result<ExitCode> 
     if args.step > 0 && (filter.ids.len() != 1 || !tasks.is_empty()) {
         return Err(Failure::usage("--step: give the id of one allocation"));
     }
-    let session = Session::open(global)?;
-    let client = &session.client;
+    let client = &Session::open(global)?.client;
     let key = args.key.or_fresh();
-    let names_one = filter.ids.len() + tasks.len() == 1;
-    let CancelTargets { targets, is_partial } = select_targets(&session, filter).await?;
-    let mut cancelled = Vec::new();
-    let mut status = if is_partial { ExitCode::FAILURE } else { ExitCode::SUCCESS };
-    let names_one = names_one && targets.len() <= 1;
-    for (id, array_index) in targets.into_iter().chain(tasks.into_iter().map(|task| (task.id.0, task.index))) {
-        let own_key = if names_one { key.clone() } else { derive_key(&key, id, array_index) };
-        let request = v1::CancelRequest { key: own_key, id, step: args.step, array_index };
-        match call!(client.allocations.cancel(request)) {
-            Ok(allocation) => cancelled.push(allocation),
-            Err(error) => {
-                let failure = write_failure(error, &key).at(format_args!("cannot cancel {id}"));
-                let cluster_is_gone = failure.kind == FailureKind::Unknown;
-                status = terminal::report_failure(failure);
-                if cluster_is_gone {
-                    break;
-                }
-            }
-        }
+    let mut progress = Progress::default();
+    let finished = if has_only_ids(&filter) {
+        let whole = filter.ids.into_iter().map(|id| (id, None));
+        let targets = whole.chain(tasks.into_iter().map(|task| (task.id.0, task.index))).collect();
+        cancel_each(client, &key, targets, args.step, &mut progress).await
+    } else {
+        let request = v1::CancelMatchingRequest { key, filter: Some(filter), step: args.step };
+        cancel_matching(client, &request, &mut progress).await
+    };
+    let Progress { mut cancelled, mut status } = progress;
+    match finished {
+        Err(failure) if cancelled.is_empty() && failure.kind != FailureKind::Unknown => return Err(failure),
+        Err(failure) => status = terminal::report_failure(failure),
+        Ok(()) => {}
     }
     wait_briefly_for_release(client, &mut cancelled).await;
     output::print(global, &Vec::from_iter(cancelled.into_iter().map(StatusLine)))?;
@@ -84,65 +78,78 @@ fn has_only_ids(filter: &v1::Filter) -> bool {
     *filter == v1::Filter { ids: filter.ids.clone(), ..Default::default() }
 }
 
-/// What to cancel. Each target is an id, with an index if it is one task of an array.
+/// What has been cancelled so far, and the status to exit with.
 #[derive(Default)]
-struct CancelTargets {
-    targets: Vec<(u64, Option<u32>)>,
-    /// Whether a reservation that matches is kept, because cancelling it would also cancel a job that does not match.
-    is_partial: bool,
+struct Progress {
+    cancelled: Vec<v1::Allocation>,
+    status: ExitCode,
 }
 
-/// Selects what to cancel, so that nothing ends that the filter does not match. Waiting jobs come first, so that none
-/// of them starts on the devices that a running one frees.
-async fn select_targets(session: &Session, mut filter: v1::Filter) -> Result<CancelTargets> {
-    if has_only_ids(&filter) {
-        return Ok(CancelTargets { targets: filter.ids.iter().map(|&id| (id, None)).collect(), is_partial: false });
-    }
-    if filter.user.is_empty() && session.identity.role != Role::Operator {
-        filter.user.clone_from(&session.identity.name);
-    }
-    let list = async |filter| {
-        let request = v1::ListRequest { filter: Some(filter), ..Default::default() };
-        calls::list(&session.client, request).await.map(|found| found.allocations)
-    };
-    let mut found = list(filter.clone()).await?;
-    if found.is_empty() {
-        terminal::note("no allocation matches");
-    }
-    found.sort_by_key(|allocation| allocation.state());
-    let matched = BTreeSet::from_iter(found.iter().map(|found| found.id));
-    let mut selected = CancelTargets::default();
-    // Only a filter on state or time can match an array without matching all of its tasks.
-    let splits_arrays = !filter.states.is_empty() || filter.from.or(filter.to).is_some();
-    for allocation in &found {
-        let id = allocation.id;
-        let kind = allocation.kind();
-        let inside = match kind {
-            v1::Kind::Maintenance if !filter.ids.contains(&id) => {
-                terminal::note(format_args!("maintenance {id} is kept; `berth cancel {id}` ends it"));
-                continue;
+impl Progress {
+    fn report(&mut self, v1::CancelOutcome { id, outcome, .. }: v1::CancelOutcome) {
+        let failure = match outcome {
+            None => return,
+            Some(Outcome::Cancelled(allocation)) => return self.cancelled.push(*allocation),
+            Some(Outcome::KeptMaintenance(_)) => {
+                return terminal::note(format_args!("maintenance {id} is kept; `berth cancel {id}` ends it"));
             }
-            v1::Kind::Array if splits_arrays => list(v1::Filter { array: id, ..Default::default() }).await?,
-            v1::Kind::Reservation => list(v1::Filter { within: id, ..Default::default() }).await?,
-            _ => Vec::new(),
+            Some(Outcome::KeptReservation(kept)) => Failure::failed(format_args!(
+                "reservation {id} is kept, since {} is inside it and does not match; `berth cancel {id}` ends both",
+                title(&kept.job_inside.unwrap_or_default())
+            )),
+            Some(Outcome::Refused(refused)) => Failure::failed(format_args!("cannot cancel {id}: {}", refused.message)),
         };
-        match inside.iter().find(|found| !matched.contains(&found.id) && found.state() != v1::State::Releasing) {
-            None => selected.targets.push((id, None)),
-            Some(_) if kind == v1::Kind::Array => {
-                let waiting = convert::indices(allocation.progress.clone().and_then(|progress| progress.waiting));
-                selected.targets.extend(waiting.iter().map(|index| (id, Some(index))));
-            }
-            Some(job) => {
-                selected.is_partial = true;
-                terminal::note(format_args!(
-                    "error: reservation {id} is kept, since {} is inside it and does not match; \
-                     `berth cancel {id}` ends both",
-                    title(job)
-                ));
-            }
+        self.status = terminal::report_failure(failure);
+    }
+}
+
+/// Each target is an id, with an index if it is one task of an array. It goes on after a refusal.
+async fn cancel_each(
+    client: &Client,
+    key: &str,
+    targets: Vec<(u64, Option<u32>)>,
+    step: u32,
+    progress: &mut Progress,
+) -> Result<()> {
+    let names_one = targets.len() == 1;
+    for (id, array_index) in targets {
+        let own_key = if names_one { key.to_owned() } else { derive_key(key, id, array_index) };
+        let request = v1::CancelRequest { key: own_key, id, step, array_index };
+        let answer = call!(client.allocations.cancel(request));
+        match answer.map_err(|error| write_failure(error, key).at(format_args!("cannot cancel {id}"))) {
+            Ok(allocation) => progress.cancelled.push(allocation),
+            Err(failure) if failure.kind == FailureKind::Unknown => return Err(failure),
+            Err(failure) => progress.status = terminal::report_failure(failure),
         }
     }
-    Ok(selected)
+    Ok(())
+}
+
+/// Repeats the call whenever its stream breaks, as it does in a failover.
+async fn cancel_matching(client: &Client, request: &v1::CancelMatchingRequest, progress: &mut Progress) -> Result<()> {
+    let mut reported = BTreeSet::new();
+    loop {
+        let opened = call!(client.allocations.cancel_matching(*request));
+        let mut outcomes = opened.map_err(|error| write_failure(error, &request.key))?;
+        let broken = loop {
+            match outcomes.message().await {
+                Ok(Some(outcome)) if reported.insert((outcome.id, outcome.array_index)) => progress.report(outcome),
+                Ok(Some(_)) => {}
+                Ok(None) => {
+                    if reported.is_empty() {
+                        terminal::note("no allocation matches");
+                    }
+                    return Ok(());
+                }
+                Err(status) => break status,
+            }
+        };
+        if !is_transient(&broken) {
+            return Err(CallError::Refused(broken).into());
+        }
+        client.try_next_controller();
+        tokio::time::sleep(RETRY_PAUSE).await;
+    }
 }
 
 /// Derives one target's key from the command's. Each write needs its own key, and must get the same one in a retry.

@@ -88,14 +88,9 @@ pub async fn run_step(
     global: &GlobalFlags,
     client: &Client,
     allocation: v1::Allocation,
-    mut request: v1::ExecRequest,
+    request: v1::ExecRequest,
     streams: &Streams,
 ) -> Result<ExitCode> {
-    // A lone task has no others to stop, and its exit status needs no further explanation.
-    let has_others = request.tasks.or(request.nodes).map_or(request.named_nodes.len() > 1, |count| count > 1);
-    if let Some(work) = &mut request.work {
-        work.stops_on_failure &= has_others;
-    }
     let monitor = UserMonitor::new(global, streams.writes_to_file)?;
     let exec = async { call!(client.allocations.exec(request)).map_err(|error| write_failure(error, &request.key)) };
     let step = wait::await_answer(&monitor.interrupts, &request.key, exec).await?;

@@ -2,7 +2,6 @@
 
 use std::process::ExitCode;
 
-use berth_cli_common::allocation::status_sentence;
 use berth_cli_common::call;
 use berth_cli_common::connection::request_key::write_failure;
 use berth_cli_common::connection::session::Session;
@@ -45,18 +44,19 @@ pub struct ExtendArgs {
 pub async fn extend(global: &GlobalFlags, args: ExtendArgs) -> Result<ExitCode> {
     let until = args.until.map(|until| parse_time(&until, &ZonedDateTime::now())).transpose().malformed("--until")?;
     let more = match args.more.map(|more| parse_limit(more.trim_start_matches('+'))).transpose().malformed("+TIME")? {
-        Some(TimeLimit::Exactly(more)) => more,
+        Some(TimeLimit::Exactly(more)) => Some(more),
         Some(_) => return Err(Failure::usage("+TIME: give a length of time, such as +2h")),
-        None => berth_ledger::Span::ZERO,
+        None => None,
     };
     let client = &Session::open(global)?.client;
-    let present = target::get(client, args.id, false).await?;
-    let no_end = || Failure::failed(format_args!("there is no end to extend: {}", status_sentence(&present)));
-    let end = convert::time("end", present.end.ok_or_else(no_end)?).context("cannot read its end")?;
-    let until = until.unwrap_or(end + more);
-    let request =
-        v1::ExtendRequest { key: args.key.or_fresh(), id: present.id, until: Some(convert::timestamp(until)) };
-    let retry = format!("{} --until {until}", request.key);
+    let request = v1::ExtendRequest {
+        key: args.key.or_fresh(),
+        id: target::resolve_id(client, args.id).await?,
+        until: until.map(convert::timestamp),
+        by: more.map(convert::duration),
+    };
+    // A time such as now+2h would mean another in a retry.
+    let retry = until.map_or(request.key.clone(), |until| format!("{} --until {until}", request.key));
     let extended = call!(client.allocations.extend(request)).map_err(|error| write_failure(error, &retry))?;
     output::print(global, &StatusLine(extended))
 }

@@ -15,6 +15,7 @@ use berth_cli_common::text::or_empty;
 use berth_formats::options::{JobFlags, ResolvedJob};
 use berth_ledger::{Start, TimeLimit};
 use berth_proto::v1;
+use berth_proto::v1::exec_request::Inherit;
 use clap::Args;
 use jiff::ZonedDateTime;
 
@@ -85,7 +86,7 @@ fn enclosing_job() -> Result<Option<u64>> {
     std::env::var(VARIABLE).ok().filter(|id| !id.is_empty()).map(|id| id.parse().malformed(VARIABLE)).transpose()
 }
 
-/// A step has all of its job's tasks, unless the flags say how many or where.
+/// Also warns of the flags that a step cannot follow.
 fn step_request(allocation: &v1::Allocation, job: &ResolvedJob) -> v1::ExecRequest {
     let asked = &job.spec.resources;
     request::warn_ignored(
@@ -105,48 +106,6 @@ fn step_request(allocation: &v1::Allocation, job: &ResolvedJob) -> v1::ExecReque
         ],
         &format!("inside job {}, a command shares that job's devices and time", allocation.id),
     );
-    let all_nodes = allocation.nodes.len() as u32;
-    let named = (!asked.named_nodes.is_empty()).then_some(asked.named_nodes.len() as u32);
-    let nodes = asked.nodes.map(|range| all_nodes.clamp(range.min, range.max));
-    let (nodes, tasks) = match (nodes.or(named), asked.tasks, asked.tasks_per_node) {
-        (None, None, None) => (Some(all_nodes), Some(allocation.nodes.iter().map(|share| share.tasks).sum())),
-        (None, Some(tasks), Some(each)) => (Some(tasks.div_ceil(each)), Some(tasks)),
-        (used, None, Some(each)) => {
-            let used = used.unwrap_or(all_nodes);
-            (Some(used), Some(used.saturating_mul(each)))
-        }
-        (_, tasks, _) => (nodes, tasks),
-    };
-    let named_nodes = berth_proto::convert::to_strings(&asked.named_nodes);
-    v1::ExecRequest { id: allocation.id, named_nodes, nodes, tasks, ..Default::default() }
-}
-
-#[cfg(test)]
-mod tests {
-    use clap::Parser;
-
-    use super::*;
-    use crate::args::{Cli, Command};
-    use crate::commands::jobs::JobCommand;
-
-    #[test]
-    fn a_step_has_all_of_its_jobs_tasks_unless_the_flags_say_otherwise() {
-        let share = |tasks| v1::Share { tasks, ..Default::default() };
-        let allocation = v1::Allocation { nodes: vec![share(4), share(4), share(2)], ..Default::default() };
-        for (flags, nodes, tasks) in [
-            ("", Some(3), Some(10)),
-            ("-n1", None, Some(1)),
-            ("-N2", Some(2), None),
-            ("-N1-8", Some(3), None),
-            ("-w n2", None, None),
-            ("--ntasks-per-node 2", Some(3), Some(6)),
-            ("-w n[1-2] --ntasks-per-node 2", Some(2), Some(4)),
-            ("-n3 --ntasks-per-node 2", Some(2), Some(3)),
-        ] {
-            let cli = Cli::parse_from(format!("berth run {flags} true").split_whitespace());
-            let Command::Job(JobCommand::Run(args)) = cli.command else { unreachable!() };
-            let step = step_request(&allocation, &args.flags.resolve(&ZonedDateTime::now()).unwrap());
-            assert_eq!((step.nodes, step.tasks), (nodes, tasks), "{flags}");
-        }
-    }
+    let inherit = Some(Inherit::LikeRun(asked.into()));
+    v1::ExecRequest { id: allocation.id, inherit, ..Default::default() }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use berth_ledger::{Kind, LogPaths, RequestSpec};
 use berth_planner::{SubmissionDraft, WriteContext};
 use berth_proto::convert::{InvalidMessage, name, required};
-use berth_proto::v1;
+use berth_proto::{refusal, v1};
 use futures::future::BoxFuture;
 use prost::Message;
 use tonic::Status;
@@ -130,4 +130,11 @@ pub async fn plan_here(
         Outcome::Planned(planned) => Ok(*planned),
         _ => Err(unexpected_outcome()),
     }
+}
+
+/// A refusal as a message, for calls that report several outcomes.
+pub fn describe_refusal(status: &Status) -> v1::batch_create_response::Refused {
+    let (reason, metadata) = refusal::details(status);
+    let (code, message) = (status.code().into(), status.message().to_owned());
+    v1::batch_create_response::Refused { code, message, reason, metadata: metadata.into_iter().collect() }
 }

@@ -9,6 +9,7 @@ use berth_proto::v1::exec_request::Gpus;
 use prost::Message;
 use tonic::Status;
 
+use super::step_defaults::inherit_from;
 use crate::api::auth::caller::Caller;
 use crate::api::service::{LeaderCall, Service, unexpected_outcome};
 use crate::leader::core::{Outcome, UserCommand};
@@ -38,10 +39,19 @@ impl Service {
         &self,
         leader: &LeaderCall<'_>,
         caller: &Caller,
-        request: v1::ExecRequest,
+        mut request: v1::ExecRequest,
     ) -> Result<v1::Step, Status> {
         let (write, id) = (caller.write("Exec", &request.key, &request)?, AllocationId(request.id));
-        let (layout, work) = (parse_step_layout(&request)?, required("work", request.work)?);
+        let mut work = required("work", request.work.take())?;
+        if let Some(inherit) = request.inherit {
+            // If there is no such allocation, the leader must be the one to refuse, so that the refusal is stored.
+            let allocation = self.get_described(id).await.unwrap_or_default();
+            request = inherit_from(&allocation, inherit)?;
+        }
+        let layout = parse_step_layout(&request)?;
+        // A lone task has no others to stop, and its exit status needs no further explanation.
+        work.stops_on_failure &=
+            request.tasks.or(request.nodes).map_or(request.named_nodes.len() > 1, |count| count > 1);
         work.validate()?;
         if !work.script.is_empty() || !work.further_commands.is_empty() {
             return Err(InvalidMessage::field("work", "a step runs one command, not a script").into());

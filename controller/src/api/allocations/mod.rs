@@ -1,5 +1,6 @@
 //! `berth.v1.Allocations`. `rpc` has every call, and the other modules do their work.
 
+mod cancel_matching;
 mod create;
 mod dependencies;
 mod exec;
@@ -7,5 +8,7 @@ mod list;
 mod output;
 mod requeue;
 mod rpc;
+mod step_defaults;
 mod update;
+mod usage;
 mod watch;

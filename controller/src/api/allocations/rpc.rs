@@ -4,14 +4,14 @@ use berth_client::is_transient;
 use berth_ledger::AllocationId;
 use berth_planner::{SchedulerError, WriteContext};
 use berth_proto::convert::InvalidMessage;
-use berth_proto::refusal;
 use berth_proto::v1::allocations_client::AllocationsClient;
 use berth_proto::v1::allocations_server::Allocations;
 use berth_proto::v1::batch_create_response::result::Outcome;
 use berth_proto::v1::{self, batch_create_response};
 use tonic::{Request, Response, Status};
 
-use super::create::plan_here;
+use super::cancel_matching::CancelOutcomes;
+use super::create::{describe_refusal, plan_here};
 use crate::api::auth::caller::Caller;
 use crate::api::service::{LeaderCall, ReplyStream, RpcResult, Service, lead_or_forward};
 use crate::leader::core::UserCommand;
@@ -46,10 +46,13 @@ impl Allocations for Service {
 
     async fn get(&self, request: Request<v1::GetRequest>) -> RpcResult<v1::Allocation> {
         Caller::of(&request)?;
-        self.catch_up_unless(request.get_ref().stale).await?;
-        self.get_described_task(AllocationId(request.get_ref().id), request.get_ref().array_index)
-            .await
-            .map(Response::new)
+        let v1::GetRequest { id, stale, array_index, with_tasks } = request.into_inner();
+        self.catch_up_unless(stale).await?;
+        let mut allocation = self.get_described_task(AllocationId(id), array_index).await?;
+        if with_tasks {
+            allocation.tasks = allocation.tasks_by_node().unwrap_or_default().concat();
+        }
+        Ok(Response::new(allocation))
     }
 
     async fn list(&self, request: Request<v1::ListRequest>) -> RpcResult<v1::ListResponse> {
@@ -64,19 +67,23 @@ impl Allocations for Service {
         self.start_watch(request.into_inner()).await.map(Response::new)
     }
 
+    async fn get_usage(&self, request: Request<v1::UsageRequest>) -> RpcResult<v1::UsageResponse> {
+        let _permit = self.allowances.costly_call_permit(&Caller::of(&request)?.user).await;
+        self.sum_usage(request.into_inner()).await.map(Response::new)
+    }
+
     async fn cancel(&self, request: Request<v1::CancelRequest>) -> RpcResult<v1::Allocation> {
-        let (caller, request) = (Caller::of(&request)?, request.into_inner());
-        let mut leader = lead_or_forward!(self, caller, AllocationsClient.cancel(request));
-        let id = AllocationId(request.id);
-        self.check_not_awaited(id).await?;
-        self.record_if_not_owner(&mut leader, &caller, "cancel", id).await;
-        let write = caller.write("Cancel", &request.key, &request)?;
-        let cancel = match request.array_index {
-            None => UserCommand::Cancel { write: write.clone(), id, step: request.step },
-            Some(index) => UserCommand::CancelTask { write: write.clone(), array: id, index },
-        };
-        self.end_allocation(&leader, &write, id, cancel).await?;
-        self.get_described_task(id, request.array_index).await.map(Response::new)
+        self.cancel_as(Caller::of(&request)?, request.into_inner()).await
+    }
+
+    type CancelMatchingStream = CancelOutcomes;
+
+    async fn cancel_matching(
+        &self,
+        request: Request<v1::CancelMatchingRequest>,
+    ) -> RpcResult<Self::CancelMatchingStream> {
+        let caller = Caller::of(&request)?;
+        self.start_cancel_matching(caller, request.into_inner()).await.map(Response::new)
     }
 
     async fn hold(&self, request: Request<v1::HoldRequest>) -> RpcResult<v1::Allocation> {
@@ -158,6 +165,20 @@ impl Allocations for Service {
 }
 
 impl Service {
+    pub async fn cancel_as(&self, caller: Caller, request: v1::CancelRequest) -> RpcResult<v1::Allocation> {
+        let mut leader = lead_or_forward!(self, caller, AllocationsClient.cancel(request));
+        let id = AllocationId(request.id);
+        self.check_not_awaited(id).await?;
+        self.record_if_not_owner(&mut leader, &caller, "cancel", id).await;
+        let write = caller.write("Cancel", &request.key, &request)?;
+        let cancel = match request.array_index {
+            None => UserCommand::Cancel { write: write.clone(), id, step: request.step },
+            Some(index) => UserCommand::CancelTask { write: write.clone(), array: id, index },
+        };
+        self.end_allocation(&leader, &write, id, cancel).await?;
+        self.get_described_task(id, request.array_index).await.map(Response::new)
+    }
+
     /// What operators do with their own allocations is no more than any user does, so it is not recorded.
     async fn record_if_not_owner(&self, leader: &mut LeaderCall<'_>, caller: &Caller, verb: &str, id: AllocationId) {
         if caller.is_operator
@@ -189,16 +210,7 @@ fn batch_result(result: Result<Box<v1::Allocation>, Status>) -> Result<batch_cre
     let outcome = match result {
         Ok(allocation) => Outcome::Allocation(allocation),
         Err(status) if is_transient(&status) => return Err(status),
-        Err(status) => {
-            let (reason, metadata) = refusal::details(&status);
-            let (code, message) = (status.code().into(), status.message().to_owned());
-            Outcome::Refused(batch_create_response::Refused {
-                code,
-                message,
-                reason,
-                metadata: metadata.into_iter().collect(),
-            })
-        }
+        Err(status) => Outcome::Refused(describe_refusal(&status)),
     };
     Ok(batch_create_response::Result { outcome: Some(outcome) })
 }

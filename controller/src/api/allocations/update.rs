@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use berth_ledger::AllocationId;
-use berth_planner::WriteContext;
-use berth_proto::convert::{optional_name, required, time};
+use berth_ledger::{AllocationId, Span};
+use berth_planner::{NewEnd, WriteContext};
+use berth_proto::convert::{InvalidMessage, optional_name, required, span, time};
 use berth_proto::v1;
 use tonic::Status;
 
@@ -16,6 +16,8 @@ use crate::query::times;
 /// How long one call waits for the nodes to store a new end, and how often it looks.
 const NODES_TIMEOUT: Duration = Duration::from_secs(3);
 const NODES_POLL_INTERVAL: Duration = Duration::from_millis(20);
+/// The policy bounds most extensions, but not those of a maintenance window.
+const MAX_EXTENSION: Span = Span::from_days(36_525);
 
 impl Service {
     pub async fn update_here(
@@ -41,8 +43,16 @@ impl Service {
         mut request: v1::ExtendRequest,
     ) -> Result<v1::Allocation, Status> {
         leader.to_ledger_time(&mut request.until);
-        let (id, until) = (AllocationId(request.id), time("until", required("until", request.until)?)?);
-        leader.commit(UserCommand::Extend { write, id, until }).await?;
+        let id = AllocationId(request.id);
+        let end = match (request.until, request.by) {
+            (until, None) => NewEnd::At(time("until", required("until", until)?)?),
+            (None, Some(by)) => match span("by", by)? {
+                by if by > MAX_EXTENSION => return Err(InvalidMessage::field("by", "it is over a century").into()),
+                by => NewEnd::LaterBy(by),
+            },
+            (Some(_), Some(_)) => return Err(InvalidMessage::field("by", "give it or `until`, not both").into()),
+        };
+        leader.commit(UserCommand::Extend { write, id, end }).await?;
         let deadline = tokio::time::Instant::now() + NODES_TIMEOUT;
         loop {
             let Outcome::NodesWithoutDeadline(nodes) =

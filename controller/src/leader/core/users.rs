@@ -2,11 +2,11 @@
 
 use berth_ledger::{
     AllocationId, DependencyResult, Graph, InvalidRequest, JobName, Ledger, NodeName, Policy, RequestSpec, Submission,
-    Time, UserName,
+    UserName,
 };
 use berth_planner::{
-    NodeOperation, PlanContext, RequeueInput, Scheduler, SchedulerError, StepLayout, SubmissionDraft, WriteContext,
-    WriteResult,
+    NewEnd, NodeOperation, PlanContext, RequeueInput, Scheduler, SchedulerError, StepLayout, SubmissionDraft,
+    WriteContext, WriteResult,
 };
 use berth_proto::convert::step_parts;
 use berth_proto::v1;
@@ -47,7 +47,7 @@ pub enum UserCommand {
     Extend {
         write: WriteContext,
         id: AllocationId,
-        until: Time,
+        end: NewEnd,
     },
     /// Step 0 is the whole allocation.
     Cancel {
@@ -155,7 +155,7 @@ impl UserCommand {
             }
             Self::Hold { write, id } => scheduler.hold(&write, id).map(Outcome::Written),
             Self::Release { write, id } => scheduler.release(&write, id).map(Outcome::Written),
-            Self::Extend { write, id, until } => scheduler.extend(&write, id, until).map(Outcome::Written),
+            Self::Extend { write, id, end } => scheduler.extend(&write, id, end).map(Outcome::Written),
             Self::Cancel { write, id, step } => scheduler.cancel(&write, id, step).map(Outcome::Written),
             Self::CancelTask { write, array, index } => {
                 scheduler.cancel_task(&write, array, index).map(Outcome::Written)

@@ -17,18 +17,24 @@ use crate::scheduler::repair::make_room::{displace, dry_run};
 use crate::scheduler::sessions::NodeSessions;
 use crate::scheduler::view::LedgerView;
 
+/// Where an extension moves the end that users see.
+#[derive(Clone, Copy, Debug)]
+pub enum NewEnd {
+    At(Time),
+    LaterBy(Span),
+}
+
 pub fn extend(
     view: &mut LedgerView,
     sessions: &NodeSessions,
     write: &WriteContext,
     id: AllocationId,
-    until: Time,
+    end: NewEnd,
 ) -> Result<WriteResult, SchedulerError> {
     let refuse = |cause| SchedulerError::from(StateError::CannotExtend { id, cause });
     write_once(view, write, |transaction| {
         let old = find_manageable(transaction.ledger(), write, id)?;
-        let (placement, old_end) = check_extendable(sessions, &old, until).map_err(refuse)?;
-        let more = until.since(old_end);
+        let (placement, old_end, more) = check_extendable(sessions, &old, end).map_err(refuse)?;
         if old.submission.kind != Kind::Maintenance {
             admit(plan_context(transaction), longer_by(&old, more, write), Some(&old))?;
         }
@@ -50,25 +56,29 @@ pub fn extend(
     })
 }
 
-/// Returns its placement, and its end as users see it.
+/// Returns its placement, its end as users see it, and how much later that is to be.
 fn check_extendable<'a>(
     sessions: &NodeSessions,
     old: &'a Allocation,
-    until: Time,
-) -> Result<(&'a Placement, Time), ExtendError> {
+    end: NewEnd,
+) -> Result<(&'a Placement, Time, Span), ExtendError> {
     let (None, Some(placement), Some(visible)) = (old.outcome(), old.placement(), old.visible_window()) else {
         return Err(ExtendError::WrongState(old.state()));
     };
     if old.request().options.preemptible {
         return Err(ExtendError::Preemptible);
     }
-    if until <= visible.end {
+    let more = match end {
+        NewEnd::At(until) => until.since(visible.end),
+        NewEnd::LaterBy(more) => more,
+    };
+    if more == Span::ZERO {
         return Err(ExtendError::NotLater { end: visible.end });
     }
     if old.run().is_some() && old.submission.kind != Kind::Maintenance && !sessions.reaches_all(placement) {
         return Err(ExtendError::NodeUnreachable);
     }
-    Ok((placement, visible.end))
+    Ok((placement, visible.end, more))
 }
 
 /// The error names the allocation that could not give way.

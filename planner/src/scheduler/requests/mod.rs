@@ -12,6 +12,7 @@ mod update;
 
 pub(super) use cancel::{cancel, cancel_task};
 pub(super) use exec::exec;
+pub use extend::NewEnd;
 pub(super) use extend::{extend, nodes_without_deadline};
 pub(super) use hold::{hold, release};
 pub use requeue::RequeueInput;

@@ -113,7 +113,8 @@ async fn change_limit(client: &Client, id: u64, text: &str) -> Result<Option<Str
     call!(client.allocations.extend(v1::ExtendRequest {
         key: fresh_key(),
         id,
-        until: Some(convert::timestamp(until))
+        until: Some(convert::timestamp(until)),
+        by: None
     }))?;
     Ok(None)
 }

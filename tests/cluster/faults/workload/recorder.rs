@@ -81,7 +81,7 @@ async fn send(mut stub: AllocationsClient<Channel>, op: Op) -> Result<Outcome, S
         Op::Create(request) => stub.create(*request).await.map(done),
         Op::Cancel(request) => stub.cancel(request).await.map(done),
         Op::Release(request) => stub.release(request).await.map(done),
-        Op::Get(id) => stub.get(v1::GetRequest { id, stale: false, array_index: None }).await.map(done),
+        Op::Get(id) => stub.get(v1::GetRequest { id, ..Default::default() }).await.map(done),
         Op::List => stub.list(v1::ListRequest::default()).await.map(|page| Outcome::Listed(page.into_inner())),
     }
 }
