@@ -110,8 +110,10 @@ impl Reader {
     }
 
     fn run(&self, command: &str) -> CommandOutput {
+        // `berth` waits longer than usual for a busy machine's controllers, and is killed if it hangs.
+        let function = format!("berth() {{ timeout 180 '{}' --timeout 60 \"$@\"; }}", berth_binary());
         let mut bash = Command::new("bash");
-        bash.args(["-c", &format!("berth() {{ '{}' --timeout 60 \"$@\"; }}\n{command}", berth_binary())]);
+        bash.args(["-c", &format!("{function}\n{command}")]);
         bash.env_clear().env("PATH", "/usr/bin:/bin").env("HOME", self.home.path()).env("TZ", &self.time_zone);
         let CommandOutput { status, stdout, stderr } =
             CommandOutput::new(bash.current_dir(self.home.path()).output().unwrap());

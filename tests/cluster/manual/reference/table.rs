@@ -1,12 +1,19 @@
 //! Writes Markdown: tables, and plain text that must not be read as markup.
 
-/// Escapes what Markdown would take for HTML or emphasis. Text between backticks is code, and is left alone.
+/// GitHub's Markdown reads these as the start of HTML, emphasis, struck-out text and mathematics.
+const MARKUP: [char; 4] = ['<', '*', '~', '$'];
+
+fn escape(text: &str) -> String {
+    MARKUP.iter().fold(text.to_owned(), |text, mark| text.replace(*mark, &format!("\\{mark}")))
+}
+
+/// Escapes the markup in plain text. Text between backticks is code, and is left alone.
 pub fn prose(text: &str) -> String {
-    let escape = |(index, part): (usize, &str)| {
+    let escape_unless_code = |(index, part): (usize, &str)| {
         let is_code = index % 2 == 1;
-        if is_code { part.to_owned() } else { part.replace('<', "\\<").replace('*', "\\*") }
+        if is_code { part.to_owned() } else { escape(part) }
     };
-    Vec::from_iter(text.split('`').enumerate().map(escape)).join("`")
+    Vec::from_iter(text.split('`').enumerate().map(escape_unless_code)).join("`")
 }
 
 pub fn table<const COLUMNS: usize>(
