@@ -215,7 +215,7 @@ mod tests {
     fn like_gpus_share_a_row_and_no_held_column_looks_free() {
         let gpu = |index: u32| v1::Gpu { index, uuid: index.to_string(), ..Default::default() };
         let mut statuses = vec![v1::GpuStatus::default(); 4];
-        statuses[3].fault = "fell off the bus".into();
+        statuses[3].unavailable_reason = "fell off the bus".into();
         let nodes = [v1::Node {
             hardware: Some(v1::Hardware { name: "n".into(), gpus: (0..4).map(gpu).collect(), ..Default::default() }),
             state: v1::node::State::Up.into(),
