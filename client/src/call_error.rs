@@ -4,6 +4,9 @@ use std::error::Error;
 
 use tonic::{Code, Status};
 
+/// For an answer that shows that the controller lacks something that this client needs.
+pub const OLDER_CONTROLLER: &str = "the controllers run an older release than this client; upgrade them first";
+
 #[derive(Debug, thiserror::Error)]
 pub enum CallError {
     /// A controller refused the call, and nothing changed.
@@ -22,6 +25,9 @@ pub fn is_transient(status: &Status) -> bool {
 
 /// The controller's message, or what went wrong with the connection.
 pub fn describe_status(status: &Status) -> String {
+    if status.code() == Code::Unimplemented && status.message().is_empty() {
+        return OLDER_CONTROLLER.to_owned();
+    }
     status.source().map_or_else(|| status.message().to_owned(), root_cause)
 }
 

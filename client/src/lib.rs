@@ -16,7 +16,7 @@ mod per_user_limit;
 pub mod trust;
 
 pub use address::{Address, InvalidAddress};
-pub use call_error::{CallError, describe_status, is_transient};
+pub use call_error::{CallError, OLDER_CONTROLLER, describe_status, is_transient};
 pub use client::Client;
 pub use credentials::{Credentials, TrustError};
 pub use identity::{CONTROLLER_DNS_NAME, Identity, InvalidRole, Role};

@@ -98,18 +98,10 @@ impl Registry {
     }
 
     /// Up to `count` of the operators' actions with a number below `before`, newest first.
-    pub(crate) fn actions(
-        &self,
-        tables: &impl Tables,
-        before: u64,
-        operator: &str,
-        count: usize,
-    ) -> io::Result<Vec<v1::Action>> {
-        let found = (1..before.min(self.general.actions + 1)).rev();
+    pub(crate) fn actions(&self, tables: &impl Tables, before: u64, count: usize) -> io::Result<Vec<v1::Action>> {
+        let found = (1..before.min(self.general.actions + 1)).rev().take(count);
         let found = found.map_while(|number| tables.get(&keys::action(number)).transpose());
-        let actions = found.map(|bytes| Ok(v1::Action::decode(&*bytes?)?));
-        let is_anothers = |action: &v1::Action| !operator.is_empty() && action.operator != operator;
-        actions.filter(|action| !action.as_ref().is_ok_and(is_anothers)).take(count).collect()
+        found.map(|bytes| Ok(v1::Action::decode(&*bytes?)?)).collect()
     }
 }
 

@@ -102,7 +102,7 @@ async fn run_step(
     let inherited_tasks = variable("SLURM_NTASKS").filter(|_| is_inside_job).and_then(|tasks| tasks.parse().ok());
     let layout = step_request(&allocation, &submission.job, flags, inherited_tasks).map_err(cannot_create)?;
     job_paths::check_step(&allocation, &submission.job, &work)?;
-    let request = v1::ExecRequest { key: submission.key.clone(), work: Some(work), ..layout };
+    let request = v1::ExecInheritedRequest { key: submission.key.clone(), work: Some(work), ..layout };
 
     let monitor = UserMonitor::new(global, streams.writes_to_file)?;
     let starting = start_step_when_free(client, &request, submission, &monitor.interrupts);
@@ -129,7 +129,7 @@ async fn cancel_after(limit: TimeLimit, client: &Client, request: &v1::CancelReq
 /// Starts the step once the job's other steps leave room for it.
 async fn start_step_when_free(
     client: &Client,
-    request: &v1::ExecRequest,
+    request: &v1::ExecInheritedRequest,
     submission: &Submission,
     interrupts: &Interrupts,
 ) -> Result<v1::Step> {
@@ -137,7 +137,7 @@ async fn start_step_when_free(
     let began = Instant::now();
     let mut has_notified = false;
     loop {
-        let exec = async { Ok(call!(client.allocations.exec(*request))) };
+        let exec = async { Ok(call!(client.allocations.exec_inherited(*request))) };
         match wait::await_answer(interrupts, &request.key, exec).await? {
             Ok(step) => {
                 if has_notified {

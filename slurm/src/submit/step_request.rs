@@ -6,7 +6,7 @@ use berth_formats::options::ResolvedJob;
 use berth_formats::slurm::CommandLine;
 use berth_ledger::{Label, Resources, Start, TimeLimit};
 use berth_proto::v1;
-use berth_proto::v1::exec_request::Inherit;
+use berth_proto::v1::exec_inherited_request::Inherit;
 
 use crate::model::all_partition::ALL_PARTITION;
 use crate::output::notation::or_placeholder;
@@ -35,7 +35,7 @@ pub fn step_request(
     job: &ResolvedJob,
     flags: StepFlags,
     inherited_tasks: Option<u32>,
-) -> Result<v1::ExecRequest> {
+) -> Result<v1::ExecInheritedRequest> {
     let asked = &job.spec.resources;
     if flags.relative.is_some() && (!asked.named_nodes.is_empty() || !asked.excluded_nodes.is_empty()) {
         return Err(Failure::usage("--relative cannot go with --nodelist or --exclude"));
@@ -68,5 +68,5 @@ pub fn step_request(
     let StepFlags { exact, overlap, no_gpus, relative } = flags;
     let step =
         v1::SrunStep { resources: Some(asked.into()), exact, overlap, no_gpus, relative, job_tasks: inherited_tasks };
-    Ok(v1::ExecRequest { id: allocation.id, inherit: Some(Inherit::LikeSrun(step)), ..Default::default() })
+    Ok(v1::ExecInheritedRequest { id: allocation.id, inherit: Some(Inherit::LikeSrun(step)), ..Default::default() })
 }

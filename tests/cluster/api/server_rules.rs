@@ -8,7 +8,7 @@ use berth_proto::refusal::Reason;
 use berth_proto::v1;
 use berth_proto::v1::allocations_client::AllocationsClient;
 use berth_proto::v1::cancel_outcome::Outcome;
-use berth_proto::v1::exec_request::Inherit;
+use berth_proto::v1::exec_inherited_request::Inherit;
 use berth_proto::v1::fleet_client::FleetClient;
 use berth_proto::v1::gpu_status::State::{Free, Held, Unavailable};
 use futures::TryStreamExt;
@@ -17,8 +17,10 @@ use tonic::transport::Channel;
 
 use crate::harness::{Cluster, current_user, eventually, fleet};
 
-fn follower(cluster: &Cluster, role: &str, name: &str) -> Channel {
-    cluster.dial((cluster.leader() + 1) % 3, &cluster.credentials(role, name))
+/// A connection to a follower, with the certificate of an ordinary user.
+fn follower(cluster: &Cluster) -> Channel {
+    cluster.cli_as("user", &current_user());
+    cluster.dial((cluster.leader() + 1) % 3, &cluster.credentials("user", &current_user()))
 }
 
 #[test]
@@ -31,7 +33,7 @@ fn a_filter_cancels_waiting_jobs_first_and_nothing_that_does_not_match() {
     let inside = cluster.submit(&format!("-J other --reservation {reservation} --hold -c1 -t 5m"), "true");
 
     Runtime::new().unwrap().block_on(async {
-        let mut stub = AllocationsClient::new(follower(&cluster, "user", &current_user()));
+        let mut stub = AllocationsClient::new(follower(&cluster));
         let mut request = v1::CancelMatchingRequest { key: "sweep".into(), ..Default::default() };
         assert!(Reason::Malformed.matches(&stub.cancel_matching(request.clone()).await.unwrap_err()));
 
@@ -68,7 +70,7 @@ fn a_cancel_by_filter_goes_on_across_a_failover() {
     assert_eq!(Vec::from_iter(left.iter().map(|row| &row["state"])), ["queued", "running"]);
     assert_eq!(left[0]["id"], array);
     cluster.cli.ok(&format!("cancel {array}_0"));
-    cluster.cli.await_state(array, "cancelled");
+    eventually("the array ends with no other task started", || cluster.cli.rows("list").is_empty());
 }
 
 #[test]
@@ -76,7 +78,7 @@ fn extensions_by_a_length_add_up_and_a_retry_adds_nothing() {
     let cluster = Cluster::start(3, &fleet(1, 1));
     let id = cluster.cli.id("alloc -g1 -c1 -t 1h");
     Runtime::new().unwrap().block_on(async {
-        let stub = AllocationsClient::new(follower(&cluster, "user", &current_user()));
+        let stub = AllocationsClient::new(follower(&cluster));
         let extend = async |key: &str, by| {
             stub.clone().extend(v1::ExtendRequest { key: key.into(), id, until: None, by: Some(duration(by)) }).await
         };
@@ -96,7 +98,7 @@ fn the_controllers_work_out_steps_tasks_gpu_states_and_usage() {
     let id = cluster.cli.id("alloc -w n[1-2] --ntasks-per-node 2 --gpus-per-task 1 -c1 -t 1h");
     cluster.cli.ok("drain n3 --gpu 0 --reason fan");
     Runtime::new().unwrap().block_on(async {
-        let channel = follower(&cluster, "user", &current_user());
+        let channel = follower(&cluster);
         let mut stub = AllocationsClient::new(channel.clone());
 
         let work = Some(v1::Work { arguments: vec!["true".into()], directory: "/".into(), ..Default::default() });
@@ -105,7 +107,7 @@ fn the_controllers_work_out_steps_tasks_gpu_states_and_usage() {
             [(Inherit::LikeRun(Default::default()), "n1:2 n2:2"), (Inherit::LikeSrun(second_node), "n2:2")]
         {
             let (key, work, inherit) = (expected.to_owned(), work.clone(), Some(inherit));
-            let step = stub.exec(v1::ExecRequest { key, id, work, inherit, ..Default::default() }).await.unwrap();
+            let step = stub.exec_inherited(v1::ExecInheritedRequest { key, id, work, inherit }).await.unwrap();
             let parts = step.into_inner().parts.into_iter().map(|part| format!("{}:{}", part.node, part.tasks));
             assert_eq!(Vec::from_iter(parts).join(" "), expected);
         }

@@ -76,6 +76,7 @@ const TABLE: &[Row] = &[
     ("berth.v1.Allocations/Extend", OWNER_OR_OPERATOR, DONE, Fixture::extend),
     ("berth.v1.Allocations/Requeue", OWNER_OR_OPERATOR, DONE, |f| v1::RequeueRequest { key: f.unique_name(), id: f.cancelled_job(), hold: false }.encode_to_vec()),
     ("berth.v1.Allocations/Exec", OWNER, DONE, Fixture::exec),
+    ("berth.v1.Allocations/ExecInherited", OWNER, DONE, Fixture::exec_inherited),
     ("berth.v1.Allocations/Logs", OWNER, DONE, |f| v1::LogsRequest { id: f.job, ..Default::default() }.encode_to_vec()),
     ("berth.v1.Allocations/SendInput", OWNER, DONE, |f| v1::Input { target: Some(v1::input::Target { id: f.job, ..Default::default() }), ..Default::default() }.encode_to_vec()),
 
@@ -218,6 +219,12 @@ impl Fixture {
     fn exec(&self) -> Vec<u8> {
         let work = Some(v1::Work { arguments: vec!["true".into()], directory: "/".into(), ..Default::default() });
         v1::ExecRequest { key: self.unique_name(), id: self.job, work, ..Default::default() }.encode_to_vec()
+    }
+
+    fn exec_inherited(&self) -> Vec<u8> {
+        let v1::ExecRequest { key, id, work, .. } = Message::decode(&*self.exec()).unwrap();
+        let inherit = Some(v1::exec_inherited_request::Inherit::LikeRun(Default::default()));
+        v1::ExecInheritedRequest { key, id, work, inherit }.encode_to_vec()
     }
 
     /// The other maintenance requests use the same field numbers, so this message serves for them too.

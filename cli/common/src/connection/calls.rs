@@ -1,10 +1,10 @@
 //! The `call!` macro, and the API calls that several commands make.
 
-use berth_client::{CallError, Client};
+use berth_client::{CallError, Client, OLDER_CONTROLLER};
 use berth_proto::v1;
 
 use super::request_key::write_failure;
-use crate::failure::Result;
+use crate::failure::{Failure, Result};
 use crate::text::time;
 
 /// Calls one method at whichever controller answers: `call!(client.allocations.get(request))`.
@@ -68,6 +68,15 @@ pub async fn list_nodes(client: &Client, stale: bool) -> Result<Vec<v1::Node>, C
         }
         request.page_token = page.next_page_token;
     }
+}
+
+/// Like [`list_nodes`], for a command that shows which GPUs are free.
+pub async fn list_nodes_with_gpu_states(client: &Client, stale: bool) -> Result<Vec<v1::Node>> {
+    let nodes = list_nodes(client, stale).await?;
+    if nodes.iter().flat_map(|node| &node.gpus).any(|gpu| gpu.state() == v1::gpu_status::State::Unspecified) {
+        return Err(Failure::failed(OLDER_CONTROLLER));
+    }
+    Ok(nodes)
 }
 
 #[cfg(test)]

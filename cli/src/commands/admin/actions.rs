@@ -25,13 +25,13 @@ pub struct ActionsArgs {
 
 pub async fn actions(global: &GlobalFlags, ActionsArgs { last, operator }: ActionsArgs) -> Result<ExitCode> {
     let client = Session::open(global)?.client;
-    let mut request = v1::ListActionsRequest { operator: operator.unwrap_or_default(), ..Default::default() };
+    let mut request = v1::ListActionsRequest::default();
     let mut found = Vec::new();
     while found.len() < last {
         let page = call!(client.trust.list_actions(request))?.actions;
         let Some(oldest) = page.last() else { break };
         request.before = oldest.number;
-        found.extend(page);
+        found.extend(page.into_iter().filter(|action| operator.as_ref().is_none_or(|name| *name == action.operator)));
     }
     found.truncate(last);
     found.reverse();

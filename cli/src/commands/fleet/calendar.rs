@@ -63,7 +63,7 @@ pub async fn calendar(global: &GlobalFlags, args: CalendarArgs) -> Result<ExitCo
     let stale = args.staleness.stale;
     let named = args.node.as_deref().map(hostlist::expand).transpose().malformed("--node")?.map(BTreeSet::from_iter);
     let client = &Session::open(global)?.client;
-    let nodes = calls::list_nodes(client, stale).await?;
+    let nodes = calls::list_nodes_with_gpu_states(client, stale).await?;
     let known = BTreeSet::from_iter(nodes.iter().filter_map(|node| Some(node.hardware.as_ref()?.name.as_str())));
     if let Some(unknown) = named.iter().flatten().find(|name| !known.contains(name.as_str())) {
         return Err(Failure::failed(format_args!("there is no node {unknown}; `berth nodes` lists them")));

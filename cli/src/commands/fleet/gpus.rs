@@ -2,7 +2,7 @@
 
 use std::process::ExitCode;
 
-use berth_cli_common::connection::calls::list_nodes;
+use berth_cli_common::connection::calls::list_nodes_with_gpu_states;
 use berth_cli_common::connection::session::Session;
 use berth_cli_common::failure::{Context, Failure, Result};
 use berth_cli_common::global_flags::GlobalFlags;
@@ -34,7 +34,10 @@ pub async fn gpus(global: &GlobalFlags, args: GpusArgs) -> Result<ExitCode> {
         Some(_) => Err(Failure::usage("--idle: give a length of time, such as 30m")),
     };
     let idle_for = args.idle.map(parse_idle).transpose()?;
-    let gpus = Gpus { nodes: list_nodes(&Session::open(global)?.client, args.staleness.stale).await?, idle_for };
+    let gpus = Gpus {
+        nodes: list_nodes_with_gpu_states(&Session::open(global)?.client, args.staleness.stale).await?,
+        idle_for,
+    };
     for (node, fault) in gpus.driver_faults() {
         terminal::warn(format_args!("{node} cannot tell what GPUs it has: {fault}"));
     }

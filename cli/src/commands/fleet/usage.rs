@@ -81,8 +81,8 @@ impl UsageArgs {
             Grouping::Both => GroupBy::Unspecified,
         };
         Ok(v1::UsageRequest {
-            from: time("--from", &self.from)?,
             to: time("--to", &self.to)?,
+            from: time("--from", &self.from)?,
             last,
             user: or_empty(self.user.as_ref()),
             account: or_empty(self.account.as_ref()),

@@ -14,7 +14,7 @@ use berth_cli_common::foreground::wait;
 use berth_cli_common::global_flags::GlobalFlags;
 use berth_cli_common::submit::{assignments, request};
 use berth_cli_common::terminal;
-use berth_client::Client;
+use berth_client::{CallError, Client};
 use berth_formats::hostlist;
 use berth_formats::options::{JobFlags, parse_zero_or_one};
 use berth_ledger::Exit;
@@ -80,25 +80,30 @@ pub async fn exec(global: &GlobalFlags, mut args: ExecArgs) -> Result<ExitCode> 
         tasks: args.ntasks,
         ..Default::default()
     };
-    let allocation = calls::get(&session.client, args.id, false).await?;
-    run_step(global, &session.client, allocation, request, &streams).await
+    let client = &session.client;
+    let allocation = calls::get(client, args.id, false).await?;
+    let start = async { call!(client.allocations.exec(request)) };
+    run_step(global, client, allocation, &request.key, start, &streams).await
 }
 
+/// Starts a step by the call `start`, which has the request key `key`, and follows it to its end.
 pub async fn run_step(
     global: &GlobalFlags,
     client: &Client,
     allocation: v1::Allocation,
-    request: v1::ExecRequest,
+    key: &str,
+    start: impl Future<Output = Result<v1::Step, CallError>>,
     streams: &Streams,
 ) -> Result<ExitCode> {
     let monitor = UserMonitor::new(global, streams.writes_to_file)?;
-    let exec = async { call!(client.allocations.exec(request)).map_err(|error| write_failure(error, &request.key)) };
-    let step = wait::await_answer(&monitor.interrupts, &request.key, exec).await?;
-    monitor.cancel_guard.arm(request.id, step.number);
-    let name = step_name(request.id, step.number);
+    let id = allocation.id;
+    let started = async { start.await.map_err(|error| write_failure(error, key)) };
+    let step = wait::await_answer(&monitor.interrupts, key, started).await?;
+    monitor.cancel_guard.arm(id, step.number);
+    let name = step_name(id, step.number);
     let outcome = follow_step(global, client, allocation, &step, &name, streams, &monitor).await?;
     if let Some(exit) = outcome.ended.filter(|_| global.json) {
-        terminal::print_json(&step_json(request.id, &step, exit))?;
+        terminal::print_json(&step_json(id, &step, exit))?;
     }
     Ok(outcome.status)
 }

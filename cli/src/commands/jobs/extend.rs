@@ -2,6 +2,7 @@
 
 use std::process::ExitCode;
 
+use berth_cli_common::allocation::status_sentence;
 use berth_cli_common::call;
 use berth_cli_common::connection::request_key::write_failure;
 use berth_cli_common::connection::session::Session;
@@ -49,9 +50,13 @@ pub async fn extend(global: &GlobalFlags, args: ExtendArgs) -> Result<ExitCode> 
         None => None,
     };
     let client = &Session::open(global)?.client;
+    let present = target::get(client, args.id, false).await?;
+    if present.end.is_none() {
+        return Err(Failure::failed(format_args!("there is no end to extend: {}", status_sentence(&present))));
+    }
     let request = v1::ExtendRequest {
         key: args.key.or_fresh(),
-        id: target::resolve_id(client, args.id).await?,
+        id: present.id,
         until: until.map(convert::timestamp),
         by: more.map(convert::duration),
     };

@@ -2,6 +2,7 @@
 
 use std::process::ExitCode;
 
+use berth_cli_common::call;
 use berth_cli_common::connection::calls;
 use berth_cli_common::connection::session::Session;
 use berth_cli_common::failure::{Context, Failure, Result};
@@ -15,7 +16,7 @@ use berth_cli_common::text::or_empty;
 use berth_formats::options::{JobFlags, ResolvedJob};
 use berth_ledger::{Start, TimeLimit};
 use berth_proto::v1;
-use berth_proto::v1::exec_request::Inherit;
+use berth_proto::v1::exec_inherited_request::Inherit;
 use clap::Args;
 use jiff::ZonedDateTime;
 
@@ -65,8 +66,9 @@ pub async fn run(global: &GlobalFlags, RunArgs { key, mut command, mut flags }: 
     if let Some(id) = enclosing_job()?.filter(|_| job.spec.options.within.is_none()) {
         let allocation = calls::get(client, id, false).await?;
         job_paths::check_step(&allocation, &job, &work)?;
-        let request = v1::ExecRequest { key, work: Some(work), ..step_request(&allocation, &job) };
-        return exec::run_step(global, client, allocation, request, &streams).await;
+        let request = v1::ExecInheritedRequest { key, work: Some(work), ..step_request(&allocation, &job) };
+        let start = async { call!(client.allocations.exec_inherited(request)) };
+        return exec::run_step(global, client, allocation, &request.key, start, &streams).await;
     }
 
     let request = v1::CreateRequest { key, name, request: Some((&job.spec).into()), work: Some(work), log_files: None };
@@ -87,7 +89,7 @@ fn enclosing_job() -> Result<Option<u64>> {
 }
 
 /// Also warns of the flags that a step cannot follow.
-fn step_request(allocation: &v1::Allocation, job: &ResolvedJob) -> v1::ExecRequest {
+fn step_request(allocation: &v1::Allocation, job: &ResolvedJob) -> v1::ExecInheritedRequest {
     let asked = &job.spec.resources;
     request::warn_ignored(
         [
@@ -107,5 +109,5 @@ fn step_request(allocation: &v1::Allocation, job: &ResolvedJob) -> v1::ExecReque
         &format!("inside job {}, a command shares that job's devices and time", allocation.id),
     );
     let inherit = Some(Inherit::LikeRun(asked.into()));
-    v1::ExecRequest { id: allocation.id, inherit, ..Default::default() }
+    v1::ExecInheritedRequest { id: allocation.id, inherit, ..Default::default() }
 }

@@ -1,7 +1,7 @@
 //! Exec, which runs a step in an allocation that has started.
 
 use berth_ledger::AllocationId;
-use berth_planner::{SchedulerError, StepGpus, StepLayout, StepNeeds};
+use berth_planner::{SchedulerError, StepGpus, StepLayout, StepNeeds, WriteContext};
 use berth_proto::convert::{InvalidMessage, name, names, required};
 use berth_proto::refusal::Reason;
 use berth_proto::v1;
@@ -10,7 +10,6 @@ use prost::Message;
 use tonic::Status;
 
 use super::step_defaults::inherit_from;
-use crate::api::auth::caller::Caller;
 use crate::api::service::{LeaderCall, Service, unexpected_outcome};
 use crate::leader::core::{Outcome, UserCommand};
 use crate::leader::runtime::rejection_status;
@@ -35,19 +34,29 @@ fn parse_step_layout(request: &v1::ExecRequest) -> Result<StepLayout, InvalidMes
 }
 
 impl Service {
+    pub async fn exec_inherited_here(
+        &self,
+        leader: &LeaderCall<'_>,
+        write: WriteContext,
+        request: v1::ExecInheritedRequest,
+    ) -> Result<v1::Step, Status> {
+        let v1::ExecInheritedRequest { id, work, inherit, .. } = request;
+        let allocation = match self.get_described(AllocationId(id)).await {
+            // The leader must be the one to refuse, so that the refusal is stored.
+            Err(status) if Reason::NotFound.matches(&status) => v1::Allocation::default(),
+            found => found?,
+        };
+        let layout = inherit_from(&allocation, required("inherit", inherit)?)?;
+        self.exec_here(leader, write, v1::ExecRequest { id, work, ..layout }).await
+    }
+
     pub async fn exec_here(
         &self,
         leader: &LeaderCall<'_>,
-        caller: &Caller,
+        write: WriteContext,
         mut request: v1::ExecRequest,
     ) -> Result<v1::Step, Status> {
-        let (write, id) = (caller.write("Exec", &request.key, &request)?, AllocationId(request.id));
-        let mut work = required("work", request.work.take())?;
-        if let Some(inherit) = request.inherit {
-            // If there is no such allocation, the leader must be the one to refuse, so that the refusal is stored.
-            let allocation = self.get_described(id).await.unwrap_or_default();
-            request = inherit_from(&allocation, inherit)?;
-        }
+        let (id, mut work) = (AllocationId(request.id), required("work", request.work.take())?);
         let layout = parse_step_layout(&request)?;
         // A lone task has no others to stop, and its exit status needs no further explanation.
         work.stops_on_failure &=

@@ -148,7 +148,16 @@ impl Allocations for Service {
         let (caller, request) = (Caller::of(&request)?, request.into_inner());
         let leader = lead_or_forward!(self, caller, AllocationsClient.exec(request));
         self.check_not_awaited(AllocationId(request.id)).await?;
-        self.exec_here(&leader, &caller, request).await.map(Response::new)
+        let write = caller.write("Exec", &request.key, &request)?;
+        self.exec_here(&leader, write, request).await.map(Response::new)
+    }
+
+    async fn exec_inherited(&self, request: Request<v1::ExecInheritedRequest>) -> RpcResult<v1::Step> {
+        let (caller, request) = (Caller::of(&request)?, request.into_inner());
+        let leader = lead_or_forward!(self, caller, AllocationsClient.exec_inherited(request));
+        self.check_not_awaited(AllocationId(request.id)).await?;
+        let write = caller.write("ExecInherited", &request.key, &request)?;
+        self.exec_inherited_here(&leader, write, request).await.map(Response::new)
     }
 
     type LogsStream = ReplyStream<v1::Output>;

@@ -6,7 +6,8 @@ use berth_ledger::{GpuType, Resources};
 use berth_proto::convert::{self, InvalidMessage};
 use berth_proto::refusal::Reason;
 use berth_proto::v1;
-use berth_proto::v1::exec_request::{Gpus, Inherit};
+use berth_proto::v1::exec_inherited_request::Inherit;
+use berth_proto::v1::exec_request::Gpus;
 use tonic::Status;
 
 /// Returns a request that spells out the step's nodes, tasks and devices, and has nothing else.

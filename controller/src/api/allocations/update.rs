@@ -17,7 +17,7 @@ use crate::query::times;
 const NODES_TIMEOUT: Duration = Duration::from_secs(3);
 const NODES_POLL_INTERVAL: Duration = Duration::from_millis(20);
 /// The policy bounds most extensions, but not those of a maintenance window.
-const MAX_EXTENSION: Span = Span::from_days(36_525);
+const MAX_EXTENSION: Span = Span::from_days(365_250);
 
 impl Service {
     pub async fn update_here(
@@ -47,7 +47,7 @@ impl Service {
         let end = match (request.until, request.by) {
             (until, None) => NewEnd::At(time("until", required("until", until)?)?),
             (None, Some(by)) => match span("by", by)? {
-                by if by > MAX_EXTENSION => return Err(InvalidMessage::field("by", "it is over a century").into()),
+                by if by > MAX_EXTENSION => return Err(InvalidMessage::field("by", "it is over 1,000 years").into()),
                 by => NewEnd::LaterBy(by),
             },
             (Some(_), Some(_)) => return Err(InvalidMessage::field("by", "give it or `until`, not both").into()),

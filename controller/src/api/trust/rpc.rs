@@ -85,11 +85,11 @@ impl Trust for Service {
     async fn list_actions(&self, request: Request<v1::ListActionsRequest>) -> RpcResult<v1::ListActionsResponse> {
         Caller::operator(&request)?;
         self.controller.catch_up().await?;
-        let v1::ListActionsRequest { before, page_size: asked, operator } = request.into_inner();
+        let v1::ListActionsRequest { before, page_size: asked } = request.into_inner();
         let before = if before == 0 { u64::MAX } else { before };
-        let actions = self.controller.read(move |committed, tables| {
-            committed.state.registry.actions(tables, before, &operator, page_size(asked))
-        });
+        let actions = self
+            .controller
+            .read(move |committed, tables| committed.state.registry.actions(tables, before, page_size(asked)));
         Ok(Response::new(v1::ListActionsResponse { actions: actions.await? }))
     }
 }

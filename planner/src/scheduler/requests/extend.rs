@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use berth_ledger::{
-    Action, Allocation, AllocationId, AllocationRecord, Kind, Ledger, NodeName, Phase, Placement, Span, Time,
-    Transaction, Window,
+    Action, Allocation, AllocationId, AllocationRecord, ClockOffset, Kind, Ledger, NodeName, Phase, Placement, Span,
+    Time, Transaction, Window,
 };
 
 use super::permissions::find_manageable;
@@ -34,7 +34,8 @@ pub fn extend(
     let refuse = |cause| SchedulerError::from(StateError::CannotExtend { id, cause });
     write_once(view, write, |transaction| {
         let old = find_manageable(transaction.ledger(), write, id)?;
-        let (placement, old_end, more) = check_extendable(sessions, &old, end).map_err(refuse)?;
+        let offset = transaction.ledger().header().clock_offset;
+        let (placement, old_end, more) = check_extendable(sessions, &old, end, offset).map_err(refuse)?;
         if old.submission.kind != Kind::Maintenance {
             admit(plan_context(transaction), longer_by(&old, more, write), Some(&old))?;
         }
@@ -61,6 +62,7 @@ fn check_extendable<'a>(
     sessions: &NodeSessions,
     old: &'a Allocation,
     end: NewEnd,
+    offset: ClockOffset,
 ) -> Result<(&'a Placement, Time, Span), ExtendError> {
     let (None, Some(placement), Some(visible)) = (old.outcome(), old.placement(), old.visible_window()) else {
         return Err(ExtendError::WrongState(old.state()));
@@ -68,17 +70,18 @@ fn check_extendable<'a>(
     if old.request().options.preemptible {
         return Err(ExtendError::Preemptible);
     }
-    let more = match end {
-        NewEnd::At(until) => until.since(visible.end),
-        NewEnd::LaterBy(more) => more,
+    let until = match end {
+        NewEnd::At(until) => until,
+        // A user means a length of UTC, and ledger time runs slower than UTC while it is ahead.
+        NewEnd::LaterBy(more) => offset.to_ledger(offset.to_utc(visible.end) + more),
     };
-    if more == Span::ZERO {
+    if until <= visible.end {
         return Err(ExtendError::NotLater { end: visible.end });
     }
     if old.run().is_some() && old.submission.kind != Kind::Maintenance && !sessions.reaches_all(placement) {
         return Err(ExtendError::NodeUnreachable);
     }
-    Ok((placement, visible.end, more))
+    Ok((placement, visible.end, until.since(visible.end)))
 }
 
 /// The error names the allocation that could not give way.
