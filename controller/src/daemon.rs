@@ -18,7 +18,7 @@ use crate::clocks::PeerClocks;
 use crate::group::{Controller, leader_probe, renewal, upgrade};
 use crate::leader::runtime::keep_leading;
 use crate::metrics;
-use crate::notices::{self, NoticeHandler};
+use crate::notifications::{self, NoticeHandler};
 use crate::raft::integrity::Integrity;
 use crate::raft::{CheckQuorum, ElectionPause, Network, Peers, Raft, purge};
 use crate::settings::{InvalidSetting, Limits, Tuning};
@@ -97,7 +97,7 @@ pub async fn run(settings: Settings, pulse: fn(), shutdown: impl Future<Output =
     let client_runtime = client_runtime().map_err(|cause| stopped("the gRPC server", cause))?;
     let (current_leadership, leaderships) = watch::channel(None);
     let mut tasks = JoinSet::new();
-    tasks.spawn(notices::follow(controller.clone(), leaderships.clone(), notify));
+    tasks.spawn(notifications::follow(controller.clone(), leaderships.clone(), notify));
     tasks.spawn(keep_leading(controller.clone(), current_leadership));
     spawn_group_tasks(&mut tasks, &controller, check_quorum);
     let serve_api =

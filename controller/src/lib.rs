@@ -8,12 +8,12 @@
 
 mod api;
 mod clocks;
+mod counters;
 mod daemon;
 mod group;
 pub mod leader;
-mod meters;
 mod metrics;
-mod notices;
+mod notifications;
 mod query;
 mod raft;
 pub mod sessions;
@@ -23,7 +23,7 @@ mod storage;
 
 pub use clocks::LeaderClock;
 pub use daemon::{ControllerError, Exit, Settings, run};
-pub use notices::{Notice, NoticeEvent, NoticeHandler};
+pub use notifications::{Notice, NoticeEvent, NoticeHandler};
 pub use settings::{InvalidSetting, Limits, Tuning};
 pub use storage::{Damage, OpenError};
 

@@ -51,7 +51,7 @@ listed! {
         AdmittedUnderLowerLimits,
         JobsStartedInReservations,
         JobsPreempted,
-        JobsReprieved,
+        PreemptionsCalledOff,
         GpusSwapped,
         ReservationsRenewed,
         NodesResumedBesideDrainedGpus,

@@ -13,7 +13,7 @@ use tonic::Status;
 
 use super::read_batcher::ReadIndexBatcher;
 use crate::clocks::{self, LeaderClock, PeerClocks};
-use crate::meters::Meters;
+use crate::counters::Counters;
 use crate::raft::integrity::Integrity;
 use crate::raft::{ElectionPause, Network, Peers, Raft};
 use crate::settings::Tuning;
@@ -77,8 +77,8 @@ impl Controller {
         }
     }
 
-    pub fn meters(&self) -> &Meters {
-        &self.replica.store.meters
+    pub fn counters(&self) -> &Counters {
+        &self.replica.store.counters
     }
 
     /// A copy of the registry as this replica has it now.

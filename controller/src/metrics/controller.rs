@@ -27,7 +27,7 @@ pub async fn scrape(controller: Arc<Controller>, leaderships: Leaderships) -> Sc
         scrape.gauge("store_free_bytes", "Free space on the data folder's disk", free);
         scrape.gauge("store_disk_bytes", "The size of the data folder's disk", size);
     }
-    controller.meters().report(&mut scrape);
+    controller.counters().report(&mut scrape);
 
     // The cluster's own figures come from one place, so that no query has to choose among replicas.
     let leadership = leaderships.borrow().clone().filter(|_| identity.leading);

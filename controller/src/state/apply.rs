@@ -72,8 +72,8 @@ impl State {
 
     /// Adds the rows that are written once for each proposal.
     fn finish_proposal(&mut self, id: u64, tables: &impl Tables, effects: &mut Effects) -> io::Result<()> {
-        for (at, receipts) in std::mem::take(&mut effects.idempotency_records) {
-            let row = store::Receipts { at: at.millis(), receipts };
+        for (at, records) in std::mem::take(&mut effects.idempotency_records) {
+            let row = store::IdempotencyRecords { at: at.millis(), records };
             effects.rows.push((keys::idempotency_records(at, id), Some(row.encode_to_vec())));
         }
         self.ended_work.trim(&self.ledger, tables, effects)?;

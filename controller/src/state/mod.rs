@@ -7,7 +7,7 @@ mod effects;
 mod history;
 mod keys;
 mod migration;
-pub mod notices;
+pub mod notifications;
 mod proposal;
 pub mod registry;
 mod replicated;

@@ -33,8 +33,8 @@ impl State {
             state.ledger.restore_allocation(allocation?).map_err(invalid)?;
         }
         for row in tables.scan(keys::IDEMPOTENCY_RECORDS) {
-            let store::Receipts { at, receipts } = Message::decode(&*row?.1)?;
-            for record in receipts {
+            let store::IdempotencyRecords { at, records } = Message::decode(&*row?.1)?;
+            for record in records {
                 state.ledger.restore_idempotency_record(Time::from_millis(at), record.try_into().map_err(invalid)?);
             }
         }
@@ -54,8 +54,8 @@ impl State {
         let graph = tables::decode::<v1::Graph, _>(&tables.get(keys::GRAPH)?.unwrap_or_default())?;
         let policy = tables::decode::<v1::Policy, _>(&tables.get(keys::POLICY)?.unwrap_or_default())?;
         let header = LedgerHeader { policy, ..tables::decode::<store::Header, _>(&bytes)? };
-        let dependency_results =
-            tables::decoded::<store::Fate, _>(tables.scan(keys::DEPENDENCY_RESULTS)).collect::<io::Result<_>>()?;
+        let dependency_results = tables::decoded::<store::DependencyResult, _>(tables.scan(keys::DEPENDENCY_RESULTS))
+            .collect::<io::Result<_>>()?;
         let charges = tables::decoded::<store::Charge, _>(tables.scan(keys::CHARGES)).collect::<io::Result<_>>()?;
         let ledger =
             Ledger::restore(StoredLedger { header, graph, nodes, dependency_results, charges }).map_err(invalid)?;

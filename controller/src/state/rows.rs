@@ -9,7 +9,7 @@ use prost::Message;
 use super::effects::Effects;
 use super::replicated::State;
 use super::tables::Tables;
-use super::{keys, notices, retention, stored_work};
+use super::{keys, notifications, retention, stored_work};
 use crate::schema::store;
 
 impl State {
@@ -101,7 +101,7 @@ impl State {
             rows.push((keys::refused_key(digest), refused.map(|refused| refused.encode_to_vec())));
         }
         for &id in &applied.dependency_results {
-            let stored = self.ledger.dependency_result(id).map(|result| store::Fate::from((id, result)));
+            let stored = self.ledger.dependency_result(id).map(|result| store::DependencyResult::from((id, result)));
             rows.push((keys::dependency_result(id), stored.map(|stored| stored.encode_to_vec())));
         }
         for payer in &applied.charges {
@@ -122,7 +122,7 @@ impl State {
             self.revision += 1;
             effects.events.push(after.clone());
             effects.stored_events.allocations.push(bytes.clone());
-            effects.stored_events.push_notices(notices::notice_for(before.as_deref(), after));
+            effects.stored_events.push_notices(notifications::notice_for(before.as_deref(), after));
         }
         let rows = &mut effects.rows;
         rows.extend(stored_work::ended_step_rows(before.as_deref(), after));

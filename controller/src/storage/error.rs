@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use rocksdb::ErrorKind;
 
-use super::layout::FORMAT;
+use super::column_families::FORMAT;
 
 #[derive(Debug, thiserror::Error)]
 pub enum OpenError {

@@ -9,8 +9,8 @@ use std::path::{Path, PathBuf};
 use berth_daemon::private_folder::{self, OWNER_ONLY};
 use serde::{Deserialize, Serialize};
 
+use super::column_families::FORMAT;
 use super::error::{Damage, OpenError};
-use super::layout::FORMAT;
 
 /// The `identity` file.
 #[derive(Clone, Copy, Deserialize, Serialize)]

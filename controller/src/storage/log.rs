@@ -13,7 +13,7 @@ use rocksdb::{Direction, IteratorMode, WriteBatch};
 use tokio::sync::watch;
 
 use super::codec;
-use super::layout::{LOG, PURGED, VOTE};
+use super::column_families::{LOG, PURGED, VOTE};
 use super::log_cache::{LogCache, entry_bytes};
 use super::store::Store;
 use super::syncer::Syncer;

@@ -9,8 +9,8 @@ use prost::Message;
 use rocksdb::WriteBatch;
 use tokio::sync::{broadcast, oneshot, watch};
 
+use super::column_families::{POSITION, SNAPSHOT_TAKEN, TABLE_SET, TABLE_SETS};
 use super::digests::RecentDigests;
-use super::layout::{POSITION, SNAPSHOT_TAKEN, TABLE_SET, TABLE_SETS};
 use super::store::{Store, TablesView};
 use super::types::{LogEntry, Position, SnapshotBytes, StoredMembership};
 use super::{codec, image};
@@ -157,9 +157,9 @@ impl Replica {
                     nodes.extend(effects.nodes_to_tell);
                     events.extend(effects.events);
                     declined = effects.declined;
-                    effects.diffs.iter().for_each(|diff| self.store.meters.count(diff));
+                    effects.diffs.iter().for_each(|diff| self.store.counters.count(diff));
                     if matches!(declined, Some(Declined::Refused(_))) {
-                        self.store.meters.refused_plans.inc();
+                        self.store.counters.refused_plans.inc();
                     }
                 }
             }

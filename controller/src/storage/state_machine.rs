@@ -11,7 +11,7 @@ use openraft::{OptionalSend, RaftSnapshotBuilder};
 use rocksdb::WriteBatch;
 use tokio::task::spawn_blocking;
 
-use super::layout::SNAPSHOT_TAKEN;
+use super::column_families::SNAPSHOT_TAKEN;
 use super::replica::{Committed, Replica};
 use super::types::{LogId, Position, Snapshot, SnapshotBytes, StoredMembership, Types};
 

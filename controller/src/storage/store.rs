@@ -7,9 +7,9 @@ use std::sync::{Arc, Mutex};
 use prost::Message;
 use rocksdb::{ColumnFamily, DB, Direction, IteratorMode, ReadOptions, WriteBatch};
 
+use super::column_families::{PEER_MARKS, POSITION, TABLE_SET, TABLE_SETS};
 use super::folder::{DataFolder, FolderIdentity};
-use super::layout::{PEER_MARKS, POSITION, TABLE_SET, TABLE_SETS};
-use crate::meters::Meters;
+use crate::counters::Counters;
 use crate::schema::store::{SyncMark, SyncMarks};
 use crate::state::{Row, Tables, belongs_in_snapshot};
 
@@ -19,7 +19,7 @@ pub struct Store {
     identity: Mutex<FolderIdentity>,
     at_start: SyncMark,
     synced: AtomicU64,
-    pub meters: Meters,
+    pub counters: Counters,
 }
 
 impl Store {
@@ -28,7 +28,7 @@ impl Store {
         let synced = db.latest_sequence_number();
         let at_start = SyncMark { run: crate::clocks::random(), at_start: synced, now: synced };
         let identity = Mutex::new(folder.identity);
-        Self { db, folder, identity, at_start, synced: synced.into(), meters: Default::default() }
+        Self { db, folder, identity, at_start, synced: synced.into(), counters: Default::default() }
     }
 
     /// RocksDB aborts if a thread closes it, or compacts, while the process exits. Its files are intact without a
@@ -99,7 +99,7 @@ impl Store {
     pub(super) fn sync(&self) -> io::Result<()> {
         let (sequence, began) = (self.db.latest_sequence_number(), std::time::Instant::now());
         self.db.flush_wal(true).map_err(io::Error::other)?;
-        self.meters.sync_seconds.observe(began.elapsed().as_secs_f64());
+        self.counters.sync_seconds.observe(began.elapsed().as_secs_f64());
         self.synced.fetch_max(sequence, Ordering::Release);
         self.folder.mark_synced(sequence)
     }

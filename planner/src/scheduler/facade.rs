@@ -10,7 +10,7 @@ use berth_ledger::{
 use super::admin::{self, NodeOperation};
 use super::backfill::Backfill;
 use super::idempotency::{self, WriteContext, WriteResult};
-use super::preemption::Reprieves;
+use super::preemption::PreemptionReview;
 use super::recovery::{self, Recovery};
 use super::requests::{self, NewEnd, RequeueInput};
 use super::retention::Retention;
@@ -34,7 +34,7 @@ pub struct Scheduler {
     sessions: NodeSessions,
     time: Timekeeper,
     backfill: Backfill,
-    reprieves: Reprieves,
+    preemption: PreemptionReview,
     recovery: Recovery,
     retention: Retention,
     next_round: Time,
@@ -57,7 +57,7 @@ impl Scheduler {
             sessions,
             time,
             backfill: Backfill::default(),
-            reprieves: Reprieves::default(),
+            preemption: PreemptionReview::default(),
             recovery: Recovery::default(),
         }
     }
@@ -69,7 +69,7 @@ impl Scheduler {
 
     /// Makes the decisions that the inputs and the time call for. Returns how soon to call it again without input.
     pub fn tick(&mut self) -> Span {
-        let Self { view, sessions, time, backfill, reprieves, recovery, retention, next_round } = self;
+        let Self { view, sessions, time, backfill, preemption, recovery, retention, next_round } = self;
         let now = time.now();
         let is_round = *next_round <= now;
 
@@ -96,13 +96,13 @@ impl Scheduler {
         }
 
         waiting::review(view, sessions, time);
-        let has_more_reprieves = reprieves.grant(view, time);
+        let has_more_to_review = preemption.run(view, time);
         // Fair-share order is right only once the whole queue has been reviewed.
         if !view.agenda().has_reviews() {
             backfill.run(view, sessions);
         }
 
-        if has_more_reprieves || backfill.is_mid_pass() || view.agenda().has_urgent_work() {
+        if has_more_to_review || backfill.is_mid_pass() || view.agenda().has_urgent_work() {
             return Span::ZERO;
         }
         windows::next_edge(view).map_or(*next_round, |edge| edge.min(*next_round)).since(now)

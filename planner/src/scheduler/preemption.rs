@@ -17,16 +17,16 @@ const MAX_CHECKS_PER_TICK: usize = 256;
 
 /// A pass over the running jobs that have been cut short.
 #[derive(Default)]
-pub(super) struct Reprieves {
+pub(super) struct PreemptionReview {
     /// Something has come free since the last pass began.
     is_due: bool,
     /// The rest of that pass. The job that would be warned first comes last.
     unchecked: Vec<AllocationId>,
 }
 
-impl Reprieves {
+impl PreemptionReview {
     /// True if there is more to do at once.
-    pub fn grant(&mut self, view: &mut LedgerView, time: &Timekeeper) -> bool {
+    pub fn run(&mut self, view: &mut LedgerView, time: &Timekeeper) -> bool {
         self.is_due |= view.agenda().has_capacity_freed();
         // While the time is disputed, it is not known which jobs have been warned.
         if time.is_disputed() || is_planted(Fault::NoReprieve) {

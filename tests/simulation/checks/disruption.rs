@@ -99,7 +99,7 @@ impl Checker {
         let Some((old, new)) = earlier.and_then(|before| end(before).zip(end(after))) else { return };
         self.stats.see_if(
             new > old && after.request().limit == earlier.expect("it has an end").request().limit,
-            Seen::JobsReprieved,
+            Seen::PreemptionsCalledOff,
         );
         let takes = |change: &&Change| {
             matches!(

@@ -153,9 +153,8 @@ impl Checker {
                         self.stats.see(Seen::JobsPreempted);
                         // Its node may not have heard of a later end in time.
                         let was_sooner = attempt.was_cut || attempt.length < before.request().limit.millis();
-                        let missed_reprieve =
-                            was_sooner && self.may_have_run_for(attempt, attempt.length, WARNING_SLACK);
-                        before.request().options.preemptible && (before.is_cut_short() || missed_reprieve || is_earlier)
+                        let missed_review = was_sooner && self.may_have_run_for(attempt, attempt.length, WARNING_SLACK);
+                        before.request().options.preemptible && (before.is_cut_short() || missed_review || is_earlier)
                     }
                     // Its orders never got through to some node.
                     _ => {

@@ -66,12 +66,12 @@ impl Allowance {
         Reason::OverLimit.status_with_metadata(message, [("limit", key.to_owned())])
     }
 
-    pub fn admit_connection(&self) -> Result<OwnedSemaphorePermit, Status> {
+    pub fn connection_permit(&self) -> Result<OwnedSemaphorePermit, Status> {
         let permit = self.connections.clone().try_acquire_owned();
         permit.map_err(|_| self.over_limit("connections", self.limits.connections, "connections"))
     }
 
-    pub fn admit_call(&self, is_stream: bool) -> Result<OwnedSemaphorePermit, Status> {
+    pub fn call_permit(&self, is_stream: bool) -> Result<OwnedSemaphorePermit, Status> {
         if !self.bucket.lock().expect("no panic under this lock").try_take() {
             return Err(self.over_limit("requests_per_s", self.limits.requests_per_s, "requests a second"));
         }

@@ -17,7 +17,7 @@ use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::service::Routes;
 use tonic::transport::Server;
 
-use super::connection::{WatchedStream, admit_connection};
+use super::connection::{WatchedStream, authenticate};
 use super::guard::Guard;
 use crate::api::service::Service;
 
@@ -79,7 +79,7 @@ async fn accept_connection(
     let (from, credentials) = (stream.peer_addr()?, service.controller.peers.credentials().current());
     let mut tls = timeout(HANDSHAKE_TIMEOUT, credentials.acceptor.accept(TcpStream::from_std(stream)?)).await??;
     let certificate = tls.get_ref().1.peer_certificates().and_then(<[_]>::first).map(|der| der.to_vec());
-    let connection = Arc::new(admit_connection(&service, certificate, from).await);
+    let connection = Arc::new(authenticate(&service, certificate, from).await);
     let server = if connection.is_daemon() { daemons } else { clients };
     let _entered = server.runtime.enter();
     if connection.is_daemon() {

@@ -27,8 +27,8 @@ const JOB_CHECK_INTERVAL: Duration = Duration::from_millis(250);
 const UNAUTHENTICATED: &str = "callers without a certificate";
 
 /// A connection that is refused stays open for a while, so that its calls can be told why.
-pub(super) async fn admit_connection(service: &Service, der: Option<Vec<u8>>, from: SocketAddr) -> Connection {
-    let admit = async {
+pub(super) async fn authenticate(service: &Service, der: Option<Vec<u8>>, from: SocketAddr) -> Connection {
+    let check = async {
         let unusable = |cause| Reason::BadCertificate.status(format!("the client certificate is unusable: {cause}"));
         let leaf = der.map(|der| LeafCertificate::from_der(&der)).transpose().map_err(unusable)?;
         if let Some(leaf) = &leaf {
@@ -42,10 +42,10 @@ pub(super) async fn admit_connection(service: &Service, der: Option<Vec<u8>>, fr
             Some(holder) if holder.role.is_machine() => None,
             holder => Some(service.allowances.of(holder.map_or(UNAUTHENTICATED, |holder| &holder.name))),
         };
-        let _permit = allowance.as_ref().map(|allowance| allowance.admit_connection()).transpose()?;
+        let _permit = allowance.as_ref().map(|allowance| allowance.connection_permit()).transpose()?;
         Ok(Connection { from, certificate: Ok(leaf), allowance, _permit })
     };
-    admit.await.unwrap_or_else(|refusal| Connection { from, certificate: Err(refusal), allowance: None, _permit: None })
+    check.await.unwrap_or_else(|refusal| Connection { from, certificate: Err(refusal), allowance: None, _permit: None })
 }
 
 /// Returns when the connection must end. `trusted` is the digest of the CAs that its handshake checked.

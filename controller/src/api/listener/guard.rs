@@ -43,11 +43,11 @@ impl Guard {
         Ok(Self { service, routes: routes.prepare(), client_runtime, unary })
     }
 
-    fn admit(&self, connection: &Connection, path: &str) -> Result<Option<OwnedSemaphorePermit>, Status> {
+    fn authorize(&self, connection: &Connection, path: &str) -> Result<Option<OwnedSemaphorePermit>, Status> {
         if connection.certificate.as_ref().map_err(Status::clone)?.is_none() && path != JOIN_PATH {
             return Err(Reason::BadCertificate.status("a client certificate is required"));
         }
-        connection.allowance.as_ref().map(|allowance| allowance.admit_call(!self.unary.contains(path))).transpose()
+        connection.allowance.as_ref().map(|allowance| allowance.call_permit(!self.unary.contains(path))).transpose()
     }
 
     /// The digest of the CAs that this controller trusts, if the cluster can renew certificates.
@@ -75,7 +75,7 @@ impl tonic::codegen::Service<Request<Body>> for Guard {
 
     fn call(&mut self, request: Request<Body>) -> Self::Future {
         let connection: &Arc<Connection> = request.extensions().get().expect("every call comes by a `WatchedStream`");
-        let permit = match self.admit(connection, request.uri().path()) {
+        let permit = match self.authorize(connection, request.uri().path()) {
             Ok(permit) => permit,
             Err(refusal) => return std::future::ready(Ok(refusal.into_http())).boxed(),
         };

@@ -38,7 +38,7 @@ impl<'a> LeaderCall<'a> {
     ) -> impl Future<Output = Result<Result<Outcome, SchedulerError>, Status>> {
         let began = Instant::now();
         let result = self.leadership.execute(self.controller, command, self.action.clone());
-        result.inspect_ok(move |_| self.controller.meters().write_seconds.observe(began.elapsed().as_secs_f64()))
+        result.inspect_ok(move |_| self.controller.counters().write_seconds.observe(began.elapsed().as_secs_f64()))
     }
 
     /// Like [`execute`](Self::execute), for a caller that passes any refusal on.

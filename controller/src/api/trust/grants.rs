@@ -139,7 +139,7 @@ impl Service {
             _ => return Err(wrong_role("a login node's or an agent's", &by)),
         };
         let user = parse_identity(Role::User, &request.user)?;
-        let _permit = self.allowances.of(&user.name).admit_call(false)?;
+        let _permit = self.allowances.of(&user.name).call_permit(false)?;
         if self.controller.is_removed() {
             return Err(self.controller.no_leader());
         }

@@ -62,7 +62,7 @@ impl Admission<'_> {
 }
 
 impl Service {
-    pub async fn admit_by_token(&self, request: v1::JoinRequest) -> Result<v1::Grant, Status> {
+    pub async fn join_by_token(&self, request: v1::JoinRequest) -> Result<v1::Grant, Status> {
         let (secret, key) = (digest(&request.secret), digest(&request.public_key));
         let mut editor = self.controller.edit_registry().await?;
         let registry = editor.registry.clone();

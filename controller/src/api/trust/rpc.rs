@@ -23,7 +23,7 @@ impl Trust for Service {
         tokens::live_token(&self.controller.registry().signing, &trust::digest(&request.get_ref().secret))?;
         let forwarded = caller::require_controller(&request).is_ok() && request.metadata().contains_key(ON_BEHALF_OF);
         match self.route(forwarded).await? {
-            Route::Here(_) => self.admit_by_token(request.into_inner()).await.map(Response::new),
+            Route::Here(_) => self.join_by_token(request.into_inner()).await.map(Response::new),
             Route::There(leader) => {
                 let mut client = TrustClient::new(self.controller.peers.channel(&leader.address, Lane::Forwarding)?);
                 let mut onward = Request::new(request.into_inner());

@@ -59,7 +59,7 @@ impl SchedulerLoop {
             TurnOutput::Session(session, event) => self.sessions.on_event(session, event),
             TurnOutput::Decided(clock) => {
                 self.clock.send_replace(clock);
-                self.controller.meters().turn_seconds.observe(began.elapsed().as_secs_f64());
+                self.controller.counters().turn_seconds.observe(began.elapsed().as_secs_f64());
             }
             TurnOutput::Log(line) => tracing::info!("{line}"),
             TurnOutput::Commit(mut item) => {

@@ -41,7 +41,7 @@ pub async fn keep_leading(controller: Arc<Controller>, current: watch::Sender<Op
             continue;
         };
         let Err(reason) = lead(&controller, elected.to_committed_leader_id(), &current).await;
-        controller.meters().leading.store(false, Ordering::Relaxed);
+        controller.counters().leading.store(false, Ordering::Relaxed);
         controller.set_leader_clock(None);
         if current.send_replace(None).is_some() {
             tracing::info!("stopped deciding: {reason}");
@@ -88,7 +88,7 @@ async fn lead(
     scheduler_loop.spawn();
     current.send_replace(Some(Arc::new(leadership)));
     controller.set_leader_clock(Some(clock));
-    controller.meters().leading.store(true, Ordering::Relaxed);
+    controller.counters().leading.store(true, Ordering::Relaxed);
     tracing::info!("leading in term {}", term.term);
 
     Err(tokio::select! {

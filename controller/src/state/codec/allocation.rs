@@ -78,8 +78,8 @@ impl TryFrom<store::Placement> for Placement {
 
 impl From<&Outcome> for store::Outcome {
     fn from(outcome: &Outcome) -> Self {
-        let verdict = v1::State::from(State::Ended(outcome.end_state)).into();
-        Self { verdict, reason: outcome.reason.clone(), requeue: outcome.requeue, ordered_in: outcome.ordered_in.0 }
+        let end_state = v1::State::from(State::Ended(outcome.end_state)).into();
+        Self { end_state, reason: outcome.reason.clone(), requeue: outcome.requeue, ordered_in: outcome.ordered_in.0 }
     }
 }
 
@@ -88,7 +88,7 @@ impl TryFrom<store::Outcome> for Outcome {
 
     fn try_from(stored: store::Outcome) -> Result<Self, InvalidMessage> {
         Ok(Self {
-            end_state: required("verdict", stored.verdict().end_state())?,
+            end_state: required("end_state", stored.end_state().end_state())?,
             requeue: stored.requeue,
             ordered_in: Epoch(stored.ordered_in),
             reason: stored.reason,
@@ -108,9 +108,9 @@ impl From<&Run> for store::Run {
             usage: Some(run.usage.into()),
             steps: run.steps.iter().map(step).collect(),
             last_step: run.last_step,
-            vouched_until: run.confirmed_until.map(Time::millis),
+            confirmed_until: run.confirmed_until.map(Time::millis),
             recovered: run.recovered.map(Time::millis),
-            stepped_over_ms: run.clock_step.millis(),
+            clock_step_ms: run.clock_step.millis(),
             awaits_launch: run.awaits_launch,
             earlier_deadline: run.earlier_deadline.map(Time::millis),
             unused_since: run.unused_since.map(Time::millis),
@@ -134,9 +134,9 @@ impl store::Run {
             usage: self.usage.unwrap_or_default().into(),
             steps: self.steps.into_iter().map(step).collect::<Result<_, InvalidMessage>>()?,
             last_step: self.last_step,
-            confirmed_until: self.vouched_until.map(Time::from_millis),
+            confirmed_until: self.confirmed_until.map(Time::from_millis),
             recovered: self.recovered.map(Time::from_millis),
-            clock_step: Span::from_millis(self.stepped_over_ms),
+            clock_step: Span::from_millis(self.clock_step_ms),
             awaits_launch: self.awaits_launch,
             earlier_deadline: self.earlier_deadline.map(Time::from_millis),
             unused_since: self.unused_since.map(Time::from_millis),

@@ -43,10 +43,10 @@ impl From<&Change> for store::Change {
                 Stored::Submit(change::Submit { id: id.0, submission: Some((&**submission).into()) })
             }
             &Change::SplitArrayTask { array, index, id } => {
-                Stored::Split(change::Split { array: array.0, index, id: id.0 })
+                Stored::SplitArrayTask(change::SplitArrayTask { array: array.0, index, id: id.0 })
             }
-            Change::SetDependencyResult(id, result) => Stored::Recall((*id, result).into()),
-            Change::RequeueEnded(ended) => Stored::Revive((&***ended).into()),
+            Change::SetDependencyResult(id, result) => Stored::SetDependencyResult((*id, result).into()),
+            Change::RequeueEnded(ended) => Stored::RequeueEnded((&***ended).into()),
             Change::Recover { allocation, replaces_ended } => Stored::Recover(change::Recover {
                 allocation: Some((&***allocation).into()),
                 replaces_ended: replaces_ended.map(Time::millis),
@@ -54,13 +54,13 @@ impl From<&Change> for store::Change {
             Change::Update { id, version, action } => {
                 Stored::Update(store::Update { id: id.0, version: *version, action: Some(action.into()) })
             }
-            Change::RecordKey(record) => Stored::Remember(record.into()),
-            Change::RecordRefusedKey { user, digest, keep } => Stored::RememberRefusal(change::RememberRefusal {
+            Change::RecordKey(record) => Stored::RecordKey(record.into()),
+            Change::RecordRefusedKey { user, digest, keep } => Stored::RecordRefusedKey(change::RecordRefusedKey {
                 user: user.to_string(),
                 digest: digest.0.into(),
                 keep: *keep,
             }),
-            Change::Prune { keys_before, history_before } => Stored::Forget(change::Forget {
+            Change::Prune { keys_before, history_before } => Stored::Prune(change::Prune {
                 keys_before: keys_before.millis(),
                 history_before: history_before.millis(),
             }),
@@ -87,11 +87,13 @@ impl TryFrom<store::Change> for Change {
                 id: AllocationId(submit.id),
                 submission: Arc::new(nested("submission", submit.submission)?),
             },
-            Stored::Split(change::Split { array, index, id }) => {
+            Stored::SplitArrayTask(change::SplitArrayTask { array, index, id }) => {
                 Self::SplitArrayTask { array: AllocationId(array), index, id: AllocationId(id) }
             }
-            Stored::Recall(result) => result.try_into().map(|(id, result)| Self::SetDependencyResult(id, result))?,
-            Stored::Revive(ended) => Self::RequeueEnded(Arc::new(ended.try_into()?)),
+            Stored::SetDependencyResult(result) => {
+                result.try_into().map(|(id, result)| Self::SetDependencyResult(id, result))?
+            }
+            Stored::RequeueEnded(ended) => Self::RequeueEnded(Arc::new(ended.try_into()?)),
             Stored::Recover(change::Recover { allocation, replaces_ended }) => Self::Recover {
                 allocation: Arc::new(nested("allocation", allocation)?),
                 replaces_ended: replaces_ended.map(Time::from_millis),
@@ -99,13 +101,13 @@ impl TryFrom<store::Change> for Change {
             Stored::Update(store::Update { id, version, action }) => {
                 Self::Update { id: AllocationId(id), version, action: nested("action", action)? }
             }
-            Stored::Remember(record) => Self::RecordKey(record.try_into()?),
-            Stored::RememberRefusal(change::RememberRefusal { user, digest, keep }) => {
+            Stored::RecordKey(record) => Self::RecordKey(record.try_into()?),
+            Stored::RecordRefusedKey(change::RecordRefusedKey { user, digest, keep }) => {
                 Self::RecordRefusedKey { user: stored_name("user", &user)?, digest: key_digest(digest)?, keep }
             }
-            Stored::Forget(forget) => Self::Prune {
-                keys_before: Time::from_millis(forget.keys_before),
-                history_before: Time::from_millis(forget.history_before),
+            Stored::Prune(prune) => Self::Prune {
+                keys_before: Time::from_millis(prune.keys_before),
+                history_before: Time::from_millis(prune.history_before),
             },
         })
     }
@@ -116,14 +118,14 @@ impl From<&Action> for StoredAction {
         match action {
             Action::Book(placement) => Self::Book((&**placement).into()),
             Action::Unbook(cause) => Self::Unbook((*cause).into()),
-            Action::DropPromise => Self::Forgo(Nothing {}),
+            Action::DropPromise => Self::DropPromise(Nothing {}),
             Action::Amend(new) => Self::Amend((&**new).into()),
             Action::Extend { limit } => Self::ExtendToLimitMs(limit.millis()),
-            Action::ExtendForClockStep(step) => Self::MakeUpForMs(step.millis()),
-            Action::WaivePromise(cause) => Self::Excuse(promise_exception::Cause::from(*cause).into()),
+            Action::ExtendForClockStep(step) => Self::ExtendForClockStepMs(step.millis()),
+            Action::WaivePromise(cause) => Self::WaivePromise(promise_exception::Cause::from(*cause).into()),
             Action::Hold(held) if held.by_operator => Self::HoldByOperator(held.reason.clone()),
             Action::Hold(held) => Self::Hold(held.reason.clone()),
-            Action::Unhold => Self::LetGo(Nothing {}),
+            Action::Unhold => Self::Unhold(Nothing {}),
             Action::Start => Self::Start(Nothing {}),
             Action::MoveEnd(end) => Self::MoveEnd(end.millis()),
             Action::ConfirmEnd => Self::ConfirmEnd(Nothing {}),
@@ -143,8 +145,8 @@ impl From<&Action> for StoredAction {
                 Self::Release(update::Release { node: node.to_string(), ran: *ran, exit, usage, held_until })
             }
             &Action::Abandon { replace_files } => Self::Abandon(update::Abandon { replace_files }),
-            Action::Requeue => Self::Retry(Nothing {}),
-            Action::DropSteps => Self::ForgetSteps(Nothing {}),
+            Action::Requeue => Self::Requeue(Nothing {}),
+            Action::DropSteps => Self::DropSteps(Nothing {}),
             &Action::AddStep { ref tasks, ref shares, work_bytes } => Self::AddStep(
                 (&Step { tasks: tasks.clone(), shares: shares.clone(), work_bytes, ..Step::default() }).into(),
             ),
@@ -161,16 +163,16 @@ impl TryFrom<StoredAction> for Action {
         Ok(match stored {
             StoredAction::Book(placement) => Self::Book(Arc::new(placement.try_into()?)),
             StoredAction::Unbook(moved) => Self::Unbook(moved.try_into()?),
-            StoredAction::Forgo(_) => Self::DropPromise,
+            StoredAction::DropPromise(_) => Self::DropPromise,
             StoredAction::Amend(new) => Self::Amend(Arc::new(new.try_into()?)),
             StoredAction::ExtendToLimitMs(limit) => Self::Extend { limit: Span::from_millis(limit) },
-            StoredAction::MakeUpForMs(step) => Self::ExtendForClockStep(Span::from_millis(step)),
-            StoredAction::Excuse(cause) => {
+            StoredAction::ExtendForClockStepMs(step) => Self::ExtendForClockStep(Span::from_millis(step)),
+            StoredAction::WaivePromise(cause) => {
                 Self::WaivePromise(required("cause", promise_exception::Cause::decode("cause", cause)?)?)
             }
             StoredAction::Hold(reason) => Self::Hold(JobHold::new(reason)),
             StoredAction::HoldByOperator(reason) => Self::Hold(JobHold { reason, by_operator: true }),
-            StoredAction::LetGo(_) => Self::Unhold,
+            StoredAction::Unhold(_) => Self::Unhold,
             StoredAction::Start(_) => Self::Start,
             StoredAction::MoveEnd(end) => Self::MoveEnd(Time::from_millis(end)),
             StoredAction::ConfirmEnd(_) => Self::ConfirmEnd,
@@ -193,8 +195,8 @@ impl TryFrom<StoredAction> for Action {
                 }
             }
             StoredAction::Abandon(update::Abandon { replace_files }) => Self::Abandon { replace_files },
-            StoredAction::Retry(_) => Self::Requeue,
-            StoredAction::ForgetSteps(_) => Self::DropSteps,
+            StoredAction::Requeue(_) => Self::Requeue,
+            StoredAction::DropSteps(_) => Self::DropSteps,
             StoredAction::AddStep(step) => {
                 let Step { tasks, shares, work_bytes, .. } = step.try_into()?;
                 Self::AddStep { tasks, shares, work_bytes }

@@ -23,7 +23,7 @@ impl TryFrom<store::RefusedKey> for (KeyDigest, RefusedKey) {
     }
 }
 
-impl From<&IdempotencyRecord> for store::Receipt {
+impl From<&IdempotencyRecord> for store::IdempotencyRecord {
     fn from(record: &IdempotencyRecord) -> Self {
         Self {
             key: record.key.0.into(),
@@ -35,10 +35,10 @@ impl From<&IdempotencyRecord> for store::Receipt {
     }
 }
 
-impl TryFrom<store::Receipt> for IdempotencyRecord {
+impl TryFrom<store::IdempotencyRecord> for IdempotencyRecord {
     type Error = InvalidMessage;
 
-    fn try_from(stored: store::Receipt) -> Result<Self, InvalidMessage> {
+    fn try_from(stored: store::IdempotencyRecord) -> Result<Self, InvalidMessage> {
         Ok(Self {
             key: key_digest(stored.key)?,
             digest: stored.digest,

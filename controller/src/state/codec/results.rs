@@ -6,20 +6,21 @@ use berth_proto::v1;
 
 use crate::schema::store::{self, charge};
 
-impl From<(AllocationId, &DependencyResult)> for store::Fate {
+impl From<(AllocationId, &DependencyResult)> for store::DependencyResult {
     fn from((id, result): (AllocationId, &DependencyResult)) -> Self {
-        let verdict = v1::State::from(State::Ended(result.end_state)).into();
-        Self { id: id.0, began: result.began.millis(), verdict, succeeded: result.succeeded.as_ref().map(Into::into) }
+        let end_state = v1::State::from(State::Ended(result.end_state)).into();
+        Self { id: id.0, began: result.began.millis(), end_state, succeeded: result.succeeded.as_ref().map(Into::into) }
     }
 }
 
-impl TryFrom<store::Fate> for (AllocationId, DependencyResult) {
+impl TryFrom<store::DependencyResult> for (AllocationId, DependencyResult) {
     type Error = InvalidMessage;
 
-    fn try_from(stored: store::Fate) -> Result<Self, InvalidMessage> {
-        let (began, verdict) = (Time::from_millis(stored.began), required("verdict", stored.verdict().end_state())?);
+    fn try_from(stored: store::DependencyResult) -> Result<Self, InvalidMessage> {
+        let (began, end_state) =
+            (Time::from_millis(stored.began), required("end_state", stored.end_state().end_state())?);
         let succeeded = stored.succeeded.map(|succeeded| indices(Some(succeeded)));
-        Ok((AllocationId(stored.id), DependencyResult { began, end_state: verdict, succeeded }))
+        Ok((AllocationId(stored.id), DependencyResult { began, end_state, succeeded }))
     }
 }
 

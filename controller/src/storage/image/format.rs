@@ -9,7 +9,7 @@ use std::io::{self, BufReader, Read, Seek, Write};
 use sha2::{Digest, Sha256};
 
 use crate::state::Row;
-use crate::storage::layout::FORMAT;
+use crate::storage::column_families::FORMAT;
 
 const MAGIC: &[u8; 13] = b"berth-ledger\n";
 pub(super) const CHUNK_BYTES: usize = 256 << 10;

@@ -1,10 +1,10 @@
 //! Uses capacity that has come free: starts bookings early, moves them earlier, and serves the queue.
 //!
-//! `pass` has the order of the stages. `bookings` has the stages for booked work, and `lines` those for queued work.
+//! `pass` has the order of the stages. `start_early` has the stages for booked work, and `serve_queue` those for queued work.
 
-mod bookings;
 mod effort;
-mod lines;
 mod pass;
+mod serve_queue;
+mod start_early;
 
 pub(super) use pass::Backfill;

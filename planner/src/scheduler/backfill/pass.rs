@@ -1,8 +1,8 @@
 //! One pass over the waiting work. It does a little in each tick, and goes on in the next.
 
-use super::bookings::{MoveFront, StartBookings};
 use super::effort::{FailedShapes, MAX_EFFORT_PER_TICK};
-use super::lines::{Goal, ServeLines};
+use super::serve_queue::{Goal, ServeLines};
+use super::start_early::{MoveEarliest, StartBookings};
 use crate::scheduler::sessions::NodeSessions;
 use crate::scheduler::view::LedgerView;
 
@@ -23,7 +23,7 @@ enum Stage {
     /// Starts each booking that fits now.
     StartBookings(StartBookings),
     /// Places the earliest few bookings afresh.
-    MoveFront(MoveFront),
+    MoveEarliest(MoveEarliest),
     /// Starts the bookings that fit in the room which those moves have left.
     StartBookingsAgain(StartBookings),
     /// Books from the queue, within the bounds.
@@ -73,19 +73,19 @@ impl Pass {
             Stage::StartBookings(stage) | Stage::StartBookingsAgain(stage) => {
                 stage.step(view, sessions, &mut self.failed)
             }
-            Stage::MoveFront(stage) => stage.step(view, sessions),
+            Stage::MoveEarliest(stage) => stage.step(view, sessions),
             Stage::BookQueued(stage) | Stage::StartQueued(stage) => stage.step(view, sessions, &mut self.failed),
         }
     }
 
     fn next_stage(&self, view: &LedgerView) -> Option<Stage> {
         match self.stage {
-            Stage::StartBookings(_) => Some(Stage::MoveFront(MoveFront::default())),
+            Stage::StartBookings(_) => Some(Stage::MoveEarliest(MoveEarliest::default())),
             // A move frees capacity again. Without one, nothing fits that did not before.
-            Stage::MoveFront(_) if view.agenda().has_capacity_freed() => {
+            Stage::MoveEarliest(_) if view.agenda().has_capacity_freed() => {
                 Some(Stage::StartBookingsAgain(StartBookings::new(view.ledger())))
             }
-            Stage::MoveFront(_) | Stage::StartBookingsAgain(_) => {
+            Stage::MoveEarliest(_) | Stage::StartBookingsAgain(_) => {
                 Some(Stage::BookQueued(ServeLines::new(view, Goal::Book)))
             }
             Stage::BookQueued(_) if self.capacity_freed => {

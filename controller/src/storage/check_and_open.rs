@@ -8,9 +8,9 @@ use prost::Message;
 use rocksdb::{DB, Direction, IteratorMode, Options};
 
 use super::codec;
+use super::column_families::{FORMAT, LOG, POSITION, TABLE_SETS};
 use super::error::OpenError;
 use super::folder::{DataFolder, FolderIdentity};
-use super::layout::{FORMAT, LOG, POSITION, TABLE_SETS};
 use super::log::LogStore;
 use super::options::options;
 use super::replica::Replica;

@@ -44,12 +44,12 @@ impl StartBookings {
 }
 
 #[derive(Default)]
-pub(super) struct MoveFront {
+pub(super) struct MoveEarliest {
     last_seen: Option<(Time, AllocationId)>,
     tried: usize,
 }
 
-impl MoveFront {
+impl MoveEarliest {
     /// Returns the effort that it took, or `None` if the front has been placed.
     pub fn step(&mut self, view: &mut LedgerView, sessions: &NodeSessions) -> Option<usize> {
         if self.tried >= FRONT_BOOKINGS {

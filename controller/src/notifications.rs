@@ -19,10 +19,10 @@ use tonic::Status;
 use crate::group::Controller;
 use crate::leader::runtime::{Leadership, Leaderships};
 use crate::query::describe_allocation;
-use crate::state::notices;
+use crate::state::notifications;
 use crate::storage::types::Proposal;
 
-pub use crate::state::notices::NoticeEvent;
+pub use crate::state::notifications::NoticeEvent;
 
 const CHANGES_PER_READ: usize = 256;
 /// How often progress is committed. After a failover, the notices of this last interval are delivered again.
@@ -76,7 +76,8 @@ async fn deliver_while_leading(
     deliver: Option<&NoticeHandler>,
     before_leading: u64,
 ) -> Result<(), Status> {
-    let start = controller.read(|it, tables| Ok((notices::delivered_up_to(tables)?, it.state.forgotten_revision())));
+    let start =
+        controller.read(|it, tables| Ok((notifications::delivered_up_to(tables)?, it.state.forgotten_revision())));
     let (stored, forgotten) = start.await?;
     let given = AtomicU64::new(stored.unwrap_or(before_leading.max(forgotten)));
     let work = async {
@@ -102,7 +103,9 @@ async fn keep_recording(
 ) -> Infallible {
     while leadership.ended().now_or_never().is_none() {
         let latest = latest();
-        if latest != stored && controller.raft.client_write(Proposal(notices::proposal(latest).into())).await.is_ok() {
+        if latest != stored
+            && controller.raft.client_write(Proposal(notifications::proposal(latest).into())).await.is_ok()
+        {
             stored = latest;
         }
         sleep(RECORD_INTERVAL).await;
@@ -126,7 +129,7 @@ async fn keep_delivering(
         }
         let next = controller.read(move |committed, tables| {
             let kept_after = after.max(committed.state.forgotten_revision());
-            let changes = notices::after(tables, kept_after).take(CHANGES_PER_READ);
+            let changes = notifications::after(tables, kept_after).take(CHANGES_PER_READ);
             Ok((kept_after, changes.collect::<io::Result<Vec<_>>>()?))
         });
         let (kept_after, changes) = next.await?;

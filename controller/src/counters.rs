@@ -1,4 +1,4 @@
-//! What is counted, timed and logged as it happens.
+//! Counters and histograms that are updated as things happen. `metrics` reads them for each scrape.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -20,9 +20,9 @@ const CAUSES: [ExceptionCause; 4] =
     [ExceptionCause::LostHardware, ExceptionCause::LateHandover, ExceptionCause::Outage, ExceptionCause::OperatorOrder];
 const WAIT_BUCKETS: [f64; 10] = [1.0, 10.0, 60.0, 300.0, 900.0, 3600.0, 14_400.0, 43_200.0, 86_400.0, 604_800.0];
 
-type Counters = Family<[(&'static str, String); 1], Counter>;
+type CounterFamily = Family<[(&'static str, String); 1], Counter>;
 
-pub struct Meters {
+pub struct Counters {
     /// Changes are counted only while this controller leads, so that a sum over the group has each once, and a replayed
     /// log adds none.
     pub leading: AtomicBool,
@@ -32,8 +32,8 @@ pub struct Meters {
     pub refused_plans: Counter,
     submitted: Counter,
     wait_seconds: Histogram,
-    ended: Counters,
-    exceptions: Counters,
+    ended: CounterFamily,
+    exceptions: CounterFamily,
 }
 
 fn end_state_label(end_state: EndState) -> [(&'static str, String); 1] {
@@ -51,13 +51,13 @@ fn cause_label(cause: ExceptionCause) -> [(&'static str, String); 1] {
 }
 
 /// Creates each series at zero, since Prometheus sees no increase in one that first appears at 1.
-fn from_zero(labels: &[[(&'static str, String); 1]]) -> Counters {
-    let counters = Counters::default();
-    labels.iter().for_each(|label| drop(counters.get_or_create(label)));
-    counters
+fn from_zero(labels: &[[(&'static str, String); 1]]) -> CounterFamily {
+    let family = CounterFamily::default();
+    labels.iter().for_each(|label| drop(family.get_or_create(label)));
+    family
 }
 
-impl Default for Meters {
+impl Default for Counters {
     fn default() -> Self {
         let durations = || Histogram::new(exponential_buckets(0.000_25, 2.0, 16));
         Self {
@@ -74,7 +74,7 @@ impl Default for Meters {
     }
 }
 
-impl Meters {
+impl Counters {
     pub fn count(&self, AllocationDiff { before, after }: &AllocationDiff) {
         if !self.leading.load(Ordering::Relaxed) {
             return;
