@@ -5,6 +5,7 @@ use std::ops::RangeInclusive;
 
 use berth_ledger::{
     AllocationRecord, ApplyError, Node, Placement, Readiness, Request, Scope, Share, Span, Submission, Time, Window,
+    max_milli_gpus_under_cap,
 };
 
 use super::conflicts::conflicting_holds;
@@ -116,8 +117,15 @@ impl<'a> Placer<'a> {
             !self.request().resources.exclusive
                 || fleet.node(share.node.as_str()).is_some_and(|node| node.spec.gpus.len() == share.gpus.len())
         };
+        // The idle fleet may spread the GPUs over the nodes differently, and that can keep up to about twice as many.
+        let spread_may_pass_cap = |placement: &Placement| {
+            placement.shares.len() > 1 && 2 * placement.kept_milli_gpus() > max_milli_gpus_under_cap(cap)
+        };
         let as_things_are = find_within_gpu_cap(Some(cap), fleet, |filter| search.earliest(Time::MAX, filter));
-        if matches!(as_things_are, CappedSearch::Within(placement) if placement.shares.iter().all(cannot_grow)) {
+        if let CappedSearch::Within(placement) = as_things_are
+            && placement.shares.iter().all(cannot_grow)
+            && !spread_may_pass_cap(&placement)
+        {
             return None;
         }
         let (fleet, calendar) = &self.cluster.ledger.idle_cluster();

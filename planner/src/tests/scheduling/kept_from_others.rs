@@ -185,3 +185,23 @@ fn jobs_that_each_block_less_than_a_gpu_add_up_toward_the_bound_on_hours() {
     let jobs = [(); 64].map(|()| cluster.job("-c3 -t 14-0"));
     assert_eq!(cluster.states(jobs)[..5], ["running", "running", "booked", "booked", "queued"]);
 }
+
+#[test]
+fn a_request_that_is_over_its_cap_on_the_idle_fleet_is_refused_whoever_else_is_running() {
+    let node = |(name, gpus, cores)| {
+        let gpus = format!("gpus = [{{ type = 'a', count = {gpus} }}]");
+        format!("[[nodes]]\nnames = '{name}'\ncores_per_socket = {cores}\nmemory_mib = 8000\n{gpus}\n")
+    };
+    let mut cluster = Scenario::new(&[("a", 3, 12), ("b", 4, 4), ("c", 4, 16)].map(node).concat());
+    cluster.set_policy("gpu_share = false\nusers.bo.caps.gpus = 4");
+    let flags = "-N3 -c2 --gpus 4 --mem 1";
+    let held = format!("{flags} --hold");
+    // The GPUs are spread 2, 1, 1. Half of b's cores keep two of its GPUs, although the job holds only one of them.
+    assert_says(cluster.by("bo").refusal(&held), "would keep 5");
+
+    // While a has one GPU free they are spread 1, 2, 1, which keeps only 4.
+    cluster.by("cy").job("-w a --gres=gpu:2 -c1 --mem 1");
+    assert_says(cluster.by("bo").refusal(&held), "would keep 5");
+    let uncapped = cluster.by("cy").job(flags);
+    assert_eq!(cluster.get(uncapped).placement().unwrap().kept_gpus(), 4);
+}
