@@ -1,4 +1,4 @@
-//! Finds who is in a placement's way.
+//! Finds the allocations that are in a placement's way.
 
 use std::collections::BTreeSet;
 
@@ -28,8 +28,8 @@ pub(crate) fn conflicting_holds<'a>(
     holds
 }
 
-/// Who to name as being in the way during `window`: those on the placement's devices or claims, or if there are none,
-/// those that have its nodes' memory.
+/// The allocations to name as being in the way during `window`. They are those on the placement's devices or claims.
+/// If there are none, they are those that have its nodes' memory.
 pub(crate) fn blocking_allocations(
     context: PlanContext,
     placement: &Placement,
@@ -38,7 +38,8 @@ pub(crate) fn blocking_allocations(
 ) -> Vec<AllocationId> {
     let holders = |placement| {
         let holders = conflicting_holds(context, placement, window).into_iter().map(|hold| hold.holder);
-        Vec::from_iter(BTreeSet::from_iter(holders.filter(|&id| id != own)).into_iter().take(MAX_NAMED))
+        let others = BTreeSet::from_iter(holders.filter(|&id| id != own));
+        Vec::from_iter(others.into_iter().take(MAX_NAMED))
     };
     let without_memory = |share: &Share| Share { memory_mib: 0, ..share.clone() };
     let devices_only = Placement { shares: placement.shares.iter().map(without_memory).collect(), ..placement.clone() };

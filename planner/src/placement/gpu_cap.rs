@@ -13,7 +13,7 @@ const MAX_TRIES: usize = 8;
 
 pub(super) enum CappedSearch {
     Within(Placement),
-    /// The first placement that was found. No smaller one was.
+    /// Holds the first placement that was found, since none under the cap was.
     OverCap(Placement),
     NothingFound,
 }
@@ -36,6 +36,7 @@ pub(super) fn find_within_gpu_cap(
         let nodes = placement.shares.iter().filter_map(|share| Some((&fleet.node(share.node.as_str())?.spec, share)));
         let mut by_size = Vec::from_iter(nodes.map(|(node, share)| (node.kept_milli_gpus(share), node, share)));
         by_size.sort_by_key(|(kept, ..)| *kept);
+        // The smallest shares that fit under the cap together may stay. The other nodes must be replaced by better ones.
         let (mut affordable_nodes, mut total) = (BTreeSet::new(), 0);
         for (kept, node, share) in by_size {
             total += kept;

@@ -20,7 +20,7 @@ pub(super) fn check_names(fleet: &Fleet, resources: &Resources) -> Result<(), Ne
     if let Some((asked, known)) = first_unknown(fleet, &resources.features, |node| &node.features) {
         return Err(NeverFitsError::UnknownFeature { asked, known });
     }
-    // One choice of features may name what only another site has, so it is an error only if every choice does.
+    // One alternative may name a feature that only another site has. It is an error only if every alternative does.
     let mut choices =
         resources.feature_choices.iter().map(|choice| first_unknown(fleet, choice, |node| &node.features));
     if let Some(Some((asked, known))) = choices.next()

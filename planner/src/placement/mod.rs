@@ -1,14 +1,15 @@
 //! Finds where and when one request fits. It changes nothing.
 //!
-//! From the outside in:
+//! A request passes through these in order:
 //!
-//! - `placer` applies the request's options: its reservation, its dependencies, its deadline and its caps.
-//! - `victims` repeats a search to stop fewer preemptible jobs, where some would have to give way.
-//! - `search` chooses between `flat` for Slurm-style counts, and `nested` for jobspecs. Each of those has a `sweep`,
-//!   which moves through the calendar's openings until enough is free.
-//! - `topology` says which of a node's GPUs and cores go well together.
+//! 1. `placer` applies its options: its reservation, its dependencies, its deadline, and with `gpu_cap`, its caps.
+//! 2. `search` hands it to `flat` if it has Slurm-style counts, or to `nested` if it is a jobspec. Each checks it against
+//!    the idle fleet, with `known_names`, and then moves through the calendar's openings until enough is free.
+//! 3. `topology` says which of a node's GPUs and cores go well together.
+//! 4. `victims` repeats the search to stop fewer preemptible jobs, if any would have to give way.
 //!
-//! Beside these, `conflicts` says who is in a placement's way, and `step_layout` places a step inside its allocation.
+//! A request that can never fit gets an `error`, which lists each `obstacle`. Apart from the search, `conflicts` says who
+//! is in a placement's way, and `step_layout` places a step inside its allocation.
 
 mod conflicts;
 mod context;
@@ -16,7 +17,9 @@ mod error;
 pub(crate) mod flat;
 mod gpu_cap;
 mod known_names;
+pub mod match_error;
 mod nested;
+mod obstacle;
 mod placer;
 mod search;
 mod step_layout;

@@ -17,7 +17,7 @@ use super::victims::with_fewest_victims;
 use crate::bisect::largest_satisfying;
 use crate::share::{Access, GpuCaps, LimitViolation};
 
-/// Unless it says otherwise, a job whose window may be cut short starts for as little as this.
+/// A preemptible job starts if it can run for this long before its notice begins, unless it sets its own minimum.
 const DEFAULT_MIN_TIME: Span = Span::from_secs(5);
 
 pub(crate) struct Placer<'a> {
@@ -37,7 +37,8 @@ impl<'a> Placer<'a> {
         let (PlanContext { ledger, now, .. }, submission) = (cluster, &*allocation.submission);
         let not_before = match (ledger.readiness(allocation, ledger.next_task(allocation)), allocation.promise) {
             (Readiness::Met(time), _) => time,
-            // A target may go back to the queue once this is booked. The delays are still owed, within the promise.
+            // A job that it depends on may be requeued after this one is booked. Its delays still apply, but they may
+            // not break the promise.
             (_, Some(promise)) => ledger.end_of_delays(allocation, now).min(promise.start_by()),
             (_, None) if submission.request.options.dependencies.any => Time::MIN,
             (_, None) => ledger.end_of_delays(allocation, now),
@@ -56,7 +57,7 @@ impl<'a> Placer<'a> {
         &self.submission.request
     }
 
-    /// The context that it is placed in. Inside a reservation, that has the reservation's own fleet and calendar.
+    /// The context that the request is placed in. Inside a reservation, it has the reservation's fleet and calendar.
     pub fn context(&self) -> PlanContext<'_> {
         match self.scope {
             Scope::Cluster(_) => self.cluster,
@@ -103,13 +104,14 @@ impl<'a> Placer<'a> {
         }
         let right_now = first..=last.min(latest).min(self.cluster.now);
         let min_length = options.least_time.unwrap_or(DEFAULT_MIN_TIME + options.preemption_notice()?) + margin;
+        // If its whole window is not free, it takes the shortest that it accepts, and lengthens that as far as it can.
         self.under_caps(search, right_now.clone(), length, margin, usable).or_else(|| {
             let shortest = self.under_caps(search, right_now, min_length.min(length), margin, usable)?;
             Some(self.stretched(shortest, length))
         })
     }
 
-    /// What it would take, if that is past a cap even on the idle and healthy fleet.
+    /// The placement that it would get on the idle and healthy fleet, if even that is over a cap.
     pub fn smallest_placement_over_caps(&self, search: &Search) -> Option<Placement> {
         let (cap, fleet) = (self.caps.lowest_cap()?, self.cluster.fleet);
         // A whole node has more GPUs once its faulty ones return.
@@ -137,7 +139,7 @@ impl<'a> Placer<'a> {
         }
     }
 
-    /// Other devices for a window that must not move.
+    /// Finds other devices for a window that must not move.
     pub fn same_window(&self, search: &Search, old: &Placement, usable: NodeFilter) -> Option<Placement> {
         self.under_caps(search, old.window.start..=old.window.start, old.window.length(), old.margin, usable)
     }
@@ -171,11 +173,8 @@ impl<'a> Placer<'a> {
         loop {
             let find =
                 |filter: NodeFilter| search.within(first..=last, length, margin, &|node| filter(node) && usable(node));
-            let CappedSearch::Within(mut placement) =
-                find_within_gpu_cap(self.caps.lowest_cap(), self.cluster.fleet, find)
-            else {
-                return None;
-            };
+            let found = find_within_gpu_cap(self.caps.lowest_cap(), self.cluster.fleet, find);
+            let CappedSearch::Within(mut placement) = found else { return None };
             if let Some(reservation) = self.scope.reservation() {
                 placement.window.end = placement.window.end.min(reservation.window.end);
             }
@@ -186,7 +185,8 @@ impl<'a> Placer<'a> {
                     Scope::Inside { .. } => placement,
                 });
             }
-            // A job that holds no GPUs keeps none from anybody if it runs on nodes that have none.
+            // A job without GPUs can still count against a cap, for the GPUs that it leaves unusable. On nodes that have
+            // no GPUs it does not, so it may start sooner there.
             let has_no_gpus = |node: &Node| node.spec.gpus.is_empty() && usable(node);
             if placement.gpu_count() == 0
                 && let Some(elsewhere) = search.within(first..=last.min(allowed), length, margin, &has_no_gpus)

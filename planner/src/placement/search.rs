@@ -62,6 +62,7 @@ impl<'a> Search<'a> {
                 break;
             }
             if let Some((start, shares)) = flat::earliest(self.context, plan, first..=latest, length, usable) {
+                // From here on, only an earlier start is of interest.
                 latest = start - Span::from_millis(1);
                 let window = Window::starting(start, length);
                 best = Some(Placement::new(self.context.fleet, window, margin, shares, Claims::default()));

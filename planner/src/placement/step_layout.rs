@@ -87,21 +87,17 @@ impl StepLayout {
         let is_unnamed = |share: &Share| !self.named_nodes.contains(&share.node);
         let count = self.node_count(placement)?;
         let shares = placement.shares.iter().filter(|share| self.named_nodes.len() < count || !is_unnamed(share));
-        let kept_on = |node: &NodeName| kept.get(node).map_or(&[][..], Vec::as_slice);
-        let mut capacities =
-            Vec::from_iter(shares.map(|share| self.needs.capacity_in(fleet, share, kept_on(&share.node), offers)));
+        let kept_on = |share: &Share| kept.get(&share.node).map_or(&[][..], Vec::as_slice);
+        let capacity_of = |share| self.needs.capacity_in(fleet, share, kept_on(share), offers);
+        let mut capacities = Vec::from_iter(shares.map(capacity_of));
 
-        // Nodes are taken in their order if they can be, and otherwise those with the most room.
-        capacities.sort_by_key(|capacity| (is_unnamed(capacity.share), capacity.max_tasks == 0));
+        // Named nodes come first, then those with any room. The allocation's order decides the rest, if that works.
+        let preference = |capacity: &NodeCapacity| (is_unnamed(capacity.share), capacity.max_tasks == 0);
+        capacities.sort_by_key(preference);
         self.fill(&capacities[..count]).or_else(|_| {
-            let wanted = if let StepGpus::Total(total) = self.needs.gpus { total as usize } else { 0 };
-            capacities.sort_by_key(|capacity| {
-                (
-                    is_unnamed(capacity.share),
-                    capacity.max_tasks == 0,
-                    Reverse((capacity.gpus.len().min(wanted), capacity.max_tasks)),
-                )
-            });
+            let wanted_gpus = if let StepGpus::Total(total) = self.needs.gpus { total as usize } else { 0 };
+            let room = |capacity: &NodeCapacity| (capacity.gpus.len().min(wanted_gpus), capacity.max_tasks);
+            capacities.sort_by_key(|capacity| (preference(capacity), Reverse(room(capacity))));
             self.fill(&capacities[..count])
         })
     }
@@ -111,6 +107,7 @@ impl StepLayout {
         let count = match (self.nodes, self.named_nodes.len()) {
             (Some(nodes), _) => nodes as usize,
             (None, 0) => {
+                // It takes as many of the first nodes as have that many of the allocation's own tasks.
                 let mut missing = self.tasks.unwrap_or(1);
                 let last = placement.shares.iter().position(|share| {
                     missing = missing.saturating_sub(share.tasks);
@@ -139,17 +136,16 @@ impl StepLayout {
                 gpus: *offered as u32,
             });
         }
-        let (count, max) =
-            (capacities.len() as u32, capacities.iter().map(|capacity| u64::from(capacity.max_tasks)).sum::<u64>());
+        let count = capacities.len() as u32;
+        let max: u64 = capacities.iter().map(|capacity| u64::from(capacity.max_tasks)).sum();
         let total = self.tasks.unwrap_or(count);
         if !(u64::from(count)..=max).contains(&total.into()) {
             return Err(StepLayoutError::WrongTaskCount { nodes: count, max, asked: total });
         }
         let (mut tasks, mut left) = (vec![1; capacities.len()], total - count);
-        for ceiling in [
-            |capacity: &NodeCapacity| capacity.share.tasks.min(capacity.max_tasks),
-            |capacity: &NodeCapacity| capacity.max_tasks,
-        ] {
+        let own_tasks = |capacity: &NodeCapacity| capacity.share.tasks.min(capacity.max_tasks);
+        let all_that_fit = |capacity: &NodeCapacity| capacity.max_tasks;
+        for ceiling in [own_tasks, all_that_fit] {
             for (capacity, tasks) in capacities.iter().zip(&mut tasks) {
                 let more = left.min(ceiling(capacity).saturating_sub(*tasks));
                 *tasks += more;
@@ -171,6 +167,7 @@ impl StepNeeds {
         offers: Offers,
     ) -> NodeCapacity<'a> {
         let mut threads = Vec::new();
+        // A step that has no list of threads has all of them, and so leaves none to this one.
         let by_cpus = match self.cpus_per_task {
             None if kept.is_empty() => share.cpus.max(share.tasks),
             Some(each) if kept.iter().all(|step_share| !step_share.threads.is_empty()) => {
@@ -193,11 +190,12 @@ impl StepNeeds {
             StepGpus::PerTask(each) => (gpus.len() as u32).checked_div(each).unwrap_or(u32::MAX),
         };
         let is_gone = fleet.node(share.node.as_str()).is_some_and(|node| node.condition.is_given_up());
-        let most_tasks = if is_gone { 0 } else { by_cpus.min(by_gpus) };
-        NodeCapacity { share, threads, gpus, offered: offered.count(), max_tasks: most_tasks, is_gone }
+        let max_tasks = if is_gone { 0 } else { by_cpus.min(by_gpus) };
+        NodeCapacity { share, threads, gpus, offered: offered.count(), max_tasks, is_gone }
     }
 
     fn shares(&self, capacities: &[NodeCapacity], tasks: &[u32]) -> Result<Vec<StepShare>, StepLayoutError> {
+        // No shares at all means that the step has everything.
         if *self == Self::default() && capacities.iter().all(|capacity| capacity.offered == capacity.share.gpus.len()) {
             return Ok(Vec::new());
         }
@@ -217,9 +215,10 @@ impl StepNeeds {
     }
 }
 
-/// As evenly as the nodes allow, and unless there are none at all, at least one to each.
+/// Spreads a step's GPUs as evenly as the nodes allow. Each node gets at least one, unless the total is 0.
 fn spread_gpus(capacities: &[NodeCapacity], total: u32) -> Result<Vec<u32>, StepLayoutError> {
-    let (count, max) = (capacities.len(), capacities.iter().map(|capacity| capacity.gpus.len()).sum::<usize>());
+    let count = capacities.len();
+    let max: usize = capacities.iter().map(|capacity| capacity.gpus.len()).sum();
     if total > 0 && !(count..=max).contains(&(total as usize)) {
         return Err(StepLayoutError::WrongGpuCount { nodes: count, max, asked: total });
     }
@@ -229,7 +228,7 @@ fn spread_gpus(capacities: &[NodeCapacity], total: u32) -> Result<Vec<u32>, Step
     Ok(given)
 }
 
-/// Those of the allocation's own tasks come first and in order, so the first lie near the first GPUs.
+/// A share's threads. Those of the allocation's own tasks come first and in order, so the first lie near the first GPUs.
 fn threads_of(fleet: &Fleet, share: &Share) -> Vec<Thread> {
     if !share.binding.threads.is_empty() {
         return share.binding.threads.clone();

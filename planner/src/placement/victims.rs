@@ -27,7 +27,7 @@ struct PreemptionCost {
     run_time_ms: u64,
 }
 
-/// `first` is a placement on the cluster that `search` has found. The result has its window, and keeps no more GPUs.
+/// `first` is a placement that `search` has found on the cluster. The result has the same window, and keeps no more GPUs.
 pub(super) fn with_fewest_victims(
     search: &Search,
     taker: &Submission,
@@ -69,7 +69,7 @@ pub(super) fn with_fewest_victims(
 struct Trials<'a> {
     context: PlanContext<'a>,
     taker: &'a Submission,
-    /// A placement for which only these give up devices or memory.
+    /// Finds a placement for which only these jobs give up devices or memory.
     find: &'a dyn Fn(&[AllocationId]) -> Option<Placement>,
     visits: &'a Cell<usize>,
     best: Placement,
@@ -81,7 +81,7 @@ impl Trials<'_> {
         self.context.ledger.victims(self.taker, placement, placement.window).into_keys().collect()
     }
 
-    /// It has had its warning, or is being stopped.
+    /// Whether a job has had its warning already, or is being stopped.
     fn is_leaving(&self, id: AllocationId) -> bool {
         self.context.ledger.allocation(id).is_some_and(|job| {
             job.outcome().is_some() || job.deadline().is_some_and(|end| job.warning_time(end) <= self.context.now)
@@ -100,7 +100,7 @@ impl Trials<'_> {
         cost
     }
 
-    /// Keeps the placement if it is the best so far. False if there is none.
+    /// Searches with these victims, and keeps the placement if it is the best so far. Returns false if there is none.
     fn try_victims(&mut self, victims: &[AllocationId]) -> bool {
         let Some(found) = (self.find)(victims) else { return false };
         let cost = self.cost_of(&found);
@@ -115,7 +115,7 @@ impl Trials<'_> {
     }
 
     fn improve(&mut self, [by_node, by_size]: &[Vec<AllocationId>; 2]) {
-        // These cost nothing more: they are leaving, or a cap takes them wherever the placement is.
+        // Some victims cost nothing: they are leaving already, or a cap stops them wherever the placement is.
         let for_caps = self.context.ledger.victims_of_caps(self.taker, &self.best);
         let is_free_of_cost = |id: &AllocationId| for_caps.contains_key(id) || self.is_leaving(*id);
         let free_of_cost = Vec::from_iter(by_size.iter().copied().filter(is_free_of_cost));
@@ -172,10 +172,11 @@ impl Trials<'_> {
     }
 }
 
-/// The next set of as many positions below `count`, or after the last of those the first that is one larger.
+/// Advances to the next combination of positions below `count`. After the last of one size comes the first of the next.
 fn next_set(set: &mut Vec<usize>, count: usize) {
     let size = set.len();
-    match (0..size).rfind(|&at| set[at] + size - at < count) {
+    let can_advance = |&at: &usize| set[at] + size - at < count;
+    match (0..size).rfind(can_advance) {
         Some(at) => *set = set[..at].iter().copied().chain(set[at] + 1..).take(size).collect(),
         None => *set = (0..=size).collect(),
     }
@@ -188,7 +189,30 @@ fn amounts(devices: &Devices) -> Amounts {
     [devices.gpus.len().into(), devices.cores.len().into(), devices.memory_mib]
 }
 
-/// All that could give way, in two orders: by how few it takes to clear a share like `first`'s on their node, and by size.
+/// Greedily chooses which of one node's `holds` must give way to make up its `shortfall`. Also returns what would
+/// still be missing if all of them did.
+fn victims_on_node(
+    mut holds: Vec<&DeviceHold>,
+    shortfall: impl Fn(&[AllocationId]) -> Amounts,
+) -> (Vec<AllocationId>, Amounts) {
+    let min_shortfall = shortfall(&Vec::from_iter(holds.iter().map(|hold| hold.holder)));
+    let (mut victims, mut missing) = (Vec::new(), shortfall(&[]));
+    while missing != min_shortfall {
+        // The best victim frees the most of what is missing. Ties go to the smallest, and then to the youngest.
+        let rank = |hold: &DeviceHold| {
+            let size = amounts(&hold.devices);
+            let gain: Amounts = std::array::from_fn(|at| size[at].min(missing[at]));
+            (gain, Reverse(size), hold.window.start, hold.holder)
+        };
+        let Some(best) = (0..holds.len()).max_by_key(|&at| rank(holds[at])) else { break };
+        victims.push(holds.swap_remove(best).holder);
+        missing = shortfall(&victims);
+    }
+    (victims, min_shortfall)
+}
+
+/// Lists the jobs that could give way, in two orders. The first goes node by node, beginning with the nodes on which the
+/// fewest must stop to free a share like those of `first`. The second goes by size, largest first.
 fn candidate_orders(search: &Search, first: &Placement, usable: NodeFilter) -> [Vec<AllocationId>; 2] {
     /// The cost of stopping one job, in units fine enough to divide among its nodes.
     const JOB_COST: u64 = 1 << 20;
@@ -216,7 +240,7 @@ fn candidate_orders(search: &Search, first: &Placement, usable: NodeFilter) -> [
     let (mut groups, mut sizes) = (Vec::new(), BTreeMap::<AllocationId, Amounts>::new());
     for (node, timeline) in nodes.filter(|(node, _)| is_eligible(node)) {
         let yields = |hold: &&DeviceHold| hold.preemption_delay.is_some() && hold.window.overlaps(first.window);
-        let mut holds = Vec::from_iter(timeline.started().filter(yields));
+        let holds = Vec::from_iter(timeline.started().filter(yields));
         for hold in &holds {
             let size = sizes.entry(hold.holder).or_default();
             *size = std::array::from_fn(|at| size[at].saturating_add(amounts(&hold.devices)[at].min(need[at])));
@@ -225,18 +249,7 @@ fn candidate_orders(search: &Search, first: &Placement, usable: NodeFilter) -> [
             let free = amounts(&timeline.free_during_sparing(first.window, now, &|id| !victims.contains(&id)));
             std::array::from_fn(|at| need[at].saturating_sub(free[at]))
         };
-        let min_shortfall = shortfall(&Vec::from_iter(holds.iter().map(|hold| hold.holder)));
-        let (mut victims, mut missing) = (Vec::new(), shortfall(&[]));
-        while missing != min_shortfall {
-            let gain = |hold: &DeviceHold| -> Amounts {
-                std::array::from_fn(|at| amounts(&hold.devices)[at].min(missing[at]))
-            };
-            let rank =
-                |hold: &DeviceHold| (gain(hold), Reverse(amounts(&hold.devices)), hold.window.start, hold.holder);
-            let Some(best) = (0..holds.len()).max_by_key(|&at| rank(holds[at])) else { break };
-            victims.push(holds.swap_remove(best).holder);
-            missing = shortfall(&victims);
-        }
+        let (victims, min_shortfall) = victims_on_node(holds, shortfall);
         let is_optional = !resources.named_nodes.contains(&node.spec.name);
         let total: u64 = victims.iter().map(|&id| cost(id)).sum();
         groups.push(((is_optional, min_shortfall, total, Reverse(victims.first().copied())), victims));

@@ -1,4 +1,4 @@
-//! Names the cores of one node's share: puts the free ones in order, and takes from the front until there are enough.
+//! Selects the cores of one node's share: puts the free ones in order, and takes from the front until there are enough.
 
 use std::cmp::Reverse;
 
@@ -15,6 +15,7 @@ const MAX_BOARDS: u32 = 8;
 /// `counts` must fit in `devices`.
 pub(super) fn choose(offer: &Offer, devices: &DeviceSet, counts: Counts) -> BitSet {
     let picker = Picker { offer, devices, counts };
+    // The best cores may bring more memory than is free. The affordable ones never do.
     let best = picker.pick(&devices.reachable_cores);
     if offer.affords(&best) { best } else { picker.pick(&devices.affordable_cores) }
 }
@@ -40,21 +41,22 @@ impl Picker<'_> {
         self.take(&order)
     }
 
-    /// First for the tasks, passing over sockets that have all that they may, and then for the GPUs.
+    /// Takes cores for the tasks, skipping sockets that have reached `--ntasks-per-socket`. Then takes as many more as
+    /// the GPUs need.
     fn take(&self, order: &[u32]) -> BitSet {
         let mut taken = self.devices.required_cores.clone();
         let mut task_capacity = self.offer.task_capacity(&taken);
         for &core in order {
-            if task_capacity.tasks() < self.counts.tasks && task_capacity.socket_has_room(core) && !taken.contains(core)
-            {
+            let tasks_need_more = task_capacity.tasks() < self.counts.tasks;
+            if tasks_need_more && task_capacity.socket_has_room(core) && !taken.contains(core) {
                 taken.insert(core);
                 task_capacity.add(core);
             }
         }
         let cpus = self.offer.demand.cpus_for(self.counts);
         for &core in order {
-            if (task_capacity.cpus() < cpus || task_capacity.cores() < self.devices.gpu_share) && !taken.contains(core)
-            {
+            let gpus_need_more = task_capacity.cpus() < cpus || task_capacity.cores() < self.devices.gpu_share;
+            if gpus_need_more && !taken.contains(core) {
                 taken.insert(core);
                 task_capacity.add(core);
             }
@@ -62,6 +64,7 @@ impl Picker<'_> {
         taken
     }
 
+    /// Orders cores by the distribution over sockets, block or cyclic.
     fn over_sockets(&self, free: &BitSet) -> Vec<u32> {
         let lowest_first = Vec::from_iter(free.iter());
         if self.offer.demand.resources.tasks_per_node.is_some() {
@@ -77,36 +80,41 @@ impl Picker<'_> {
 
     fn core_order(&self) -> CoreOrder {
         let (layout, policy) = (&self.offer.demand.resources.layout, self.offer.demand.policy);
+        let always_block = match policy.unit {
+            AllocationUnit::Cpu => true,
+            AllocationUnit::Socket => self.devices.gpu_share > 0,
+            _ => false,
+        };
         match (layout.socket_order, &layout.distribution) {
-            _ if policy.unit == AllocationUnit::Cpu
-                || policy.unit == AllocationUnit::Socket && self.devices.gpu_share > 0 =>
-            {
-                CoreOrder::Block
-            }
+            _ if always_block => CoreOrder::Block,
             (Some(SocketOrder::Block), _) | (None, Distribution::Plane(_)) => CoreOrder::Block,
             (Some(SocketOrder::Cyclic | SocketOrder::FullCyclic), _) => CoreOrder::Cyclic,
             (None, _) => policy.core_order,
         }
     }
 
-    /// What is left of `cores` without those past a socket's limit on tasks, and those after the last whole task.
+    /// Drops the cores that are past a socket's limit on tasks, and those that come after the last whole task.
     fn in_whole_tasks(&self, cores: &[u32]) -> Vec<u32> {
-        let (mut task_capacity, mut useful, mut whole) = (self.offer.task_capacity(&BitSet::default()), Vec::new(), 0);
+        let mut task_capacity = self.offer.task_capacity(&BitSet::default());
+        let (mut useful, mut end_of_last_task) = (Vec::new(), 0);
         for &core in cores {
             if task_capacity.socket_has_room(core) {
-                let before = task_capacity.tasks();
+                let tasks_before = task_capacity.tasks();
                 task_capacity.add(core);
                 useful.push(core);
-                whole = if task_capacity.tasks() > before { useful.len() } else { whole };
+                if task_capacity.tasks() > tasks_before {
+                    end_of_last_task = useful.len();
+                }
             }
         }
-        useful.truncate(whole);
+        useful.truncate(end_of_last_task);
         useful
     }
 
-    /// A core from each socket in turn, after tasks of several CPUs have filled the sockets that can hold them whole.
+    /// Takes a core from each socket in turn. Tasks of several CPUs first fill the sockets that can hold them whole.
     fn cyclic(&self, mut sockets: &[Vec<u32>], wanted: usize) -> Vec<u32> {
         let resources = self.offer.demand.resources;
+        // With a limit on tasks per socket, only as many of the last sockets as are needed take part.
         while resources.layout.tasks_per_socket.is_some()
             && let [_, later @ ..] = sockets
             && core_count(later) >= wanted
@@ -126,28 +134,33 @@ fn core_count(sockets: &[Vec<u32>]) -> usize {
     sockets.iter().map(Vec::len).sum()
 }
 
-/// The sockets of the fewest boards that suffice; then with the fewest sockets, then the fewest free cores, then last.
+/// Keeps the sockets of the fewest boards that have `wanted` cores. Ties go to the boards that need the fewest sockets,
+/// then to those with the fewest free cores, and then to the last.
 fn fewest_boards(node: &NodeSpec, sockets: Sockets, wanted: usize) -> Sockets {
     let topology = &node.topology;
     if !(2..=MAX_BOARDS).contains(&topology.boards) {
         return sockets;
     }
+    // A set of boards is a bit mask.
     let is_on = |boards: u32, cores: &[u32]| {
-        boards >> (topology.socket_of(cores[0]) * topology.boards / topology.sockets()) & 1 == 1
+        let board = topology.socket_of(cores[0]) * topology.boards / topology.sockets();
+        boards & (1 << board) != 0
     };
     let cost = |boards: u32| {
         let mut sizes: Vec<_> = sockets.iter().filter(|cores| is_on(boards, cores)).map(Vec::len).collect();
         sizes.sort_by_key(|&size| Reverse(size));
-        let needed = (1..=sizes.len()).find(|&count| sizes[..count].iter().sum::<usize>() >= wanted)?;
+        let sockets_needed = (1..=sizes.len()).find(|&count| sizes[..count].iter().sum::<usize>() >= wanted)?;
+        let free_cores: usize = sizes.iter().sum();
         // With its bits reversed, the set whose boards come last is the least.
-        Some(((boards.count_ones(), needed, sizes.iter().sum::<usize>(), boards.reverse_bits()), boards))
+        Some(((boards.count_ones(), sockets_needed, free_cores, boards.reverse_bits()), boards))
     };
     let boards = (1..1 << topology.boards).filter_map(cost).min().map_or(u32::MAX, |(_, boards)| boards);
     sockets.into_iter().filter(|cores| is_on(boards, cores)).collect()
 }
 
-/// The smallest socket that suffices alone, or else the largest first.
+/// Puts first the smallest socket that is enough alone. The sockets that are too small follow, largest first.
 fn best_fit(mut sockets: Sockets, wanted: usize) -> Vec<u32> {
+    // `Ok` sorts before `Err`.
     sockets.sort_by_key(|cores| if cores.len() >= wanted { Ok(cores.len()) } else { Err(Reverse(cores.len())) });
     sockets.concat()
 }

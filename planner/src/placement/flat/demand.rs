@@ -1,10 +1,11 @@
-//! A request's arithmetic: what is spread over nodes, and what follows from a node's part of it.
+//! Works out which of a request's counts are spread over nodes, and what one node needs for its part of them.
 
 use std::collections::BTreeMap;
 
 use berth_ledger::{AllocationUnit, DefaultMemory, Gpu, GpuType, Gpus, Memory, NodeName, NodeSpec, Policy, Resources};
 
-/// A part of the counts that a request spreads over its nodes. A count that follows from others is 0.
+/// Some of the tasks and GPUs that a request spreads over its nodes. A count is 0 if it is not spread but derived, as
+/// GPUs are under `--gpus-per-task`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Load {
     pub tasks: u32,
@@ -17,18 +18,20 @@ impl Load {
     }
 }
 
-/// All that runs on one node.
+/// The tasks and GPUs on one node, including those that are derived.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Counts {
     pub tasks: u32,
     pub gpus: u32,
 }
 
+/// A flat request, read under the cluster's policy.
 #[derive(Clone)]
 pub(crate) struct Demand<'a> {
     pub resources: &'a Resources,
     pub policy: &'a Policy,
     pub gpu_kind: Option<GpuType>,
+    /// The tasks of each node, where the distribution lists them.
     listed_tasks: BTreeMap<&'a NodeName, u32>,
 }
 
@@ -42,6 +45,7 @@ impl<'a> Demand<'a> {
         Self { gpu_kind: Some(kind), ..self.clone() }
     }
 
+    /// Reads one field of the request's GPUs, if it asks for any.
     pub fn gpus<T>(&self, field: impl FnOnce(&'a Gpus) -> Option<T>) -> Option<T> {
         self.resources.gpus.as_ref().and_then(field)
     }
@@ -63,12 +67,12 @@ impl<'a> Demand<'a> {
         self.resources.exclusive || self.policy.unit == AllocationUnit::Node
     }
 
-    /// Whether a share has the very CPUs asked for, and not all the threads of its cores.
+    /// Whether a share counts only the CPUs that were asked for, and not all the threads of its cores.
     pub fn counts_exact_cpus(&self) -> bool {
         self.policy.unit == AllocationUnit::Cpu && !self.takes_whole_nodes() && !self.gets_gpu_share()
     }
 
-    /// A job that has a whole node has every core near its GPUs, and no neighbour to keep the others for.
+    /// Whether only cores near the GPUs may be used. That is moot for a job that takes whole nodes.
     pub fn binds_cores(&self) -> bool {
         self.resources.gpus.as_ref().is_some_and(|gpus| gpus.bind_cores) && !self.takes_whole_nodes()
     }
@@ -77,25 +81,28 @@ impl<'a> Demand<'a> {
     pub fn total(&self) -> Load {
         let resources = self.resources;
         let gpus = self.gpus(|gpus| gpus.total.filter(|_| gpus.per_node.or(gpus.per_task).is_none()));
-        let follow = resources.tasks_on_each_node().or(resources.layout.tasks_per_gpu).is_some();
-        let tasks = resources.task_count().filter(|_| !follow && self.listed_tasks.is_empty());
+        let tasks_are_derived = resources.tasks_on_each_node().or(resources.layout.tasks_per_gpu).is_some();
+        let tasks = resources.task_count().filter(|_| !tasks_are_derived && self.listed_tasks.is_empty());
         Load { tasks: tasks.unwrap_or(0), gpus: gpus.unwrap_or(0) }
     }
 
-    /// The least that any node of the allocation takes.
+    /// The smallest load that a node of the allocation can have.
     pub fn least(&self) -> Load {
         let total = self.total();
         Load { tasks: total.tasks.min(1), gpus: total.gpus.min(1) }
     }
 
-    /// With GPUs per socket, `gpus` is the least: a node has more if its tasks need more sockets.
+    /// What a node runs for this load. Under `--gpus-per-socket` the GPUs are a minimum, because the tasks may need
+    /// more sockets.
     pub fn counts(&self, node: &NodeSpec, load: Load) -> Counts {
         let layout = &self.resources.layout;
         let fixed = self.listed_tasks.get(&node.name).copied().or_else(|| self.resources.tasks_on_each_node());
-        let tasks = fixed.or(layout.tasks_per_gpu.map(|each| each.saturating_mul(load.gpus))).unwrap_or(load.tasks);
+        let by_gpus = layout.tasks_per_gpu.map(|each| each.saturating_mul(load.gpus));
+        let tasks = fixed.or(by_gpus).unwrap_or(load.tasks);
         let gpus = self.gpus(|gpus| {
             let per_socket = gpus.per_socket.map(|each| each * layout.sockets_per_node.unwrap_or(1));
-            gpus.per_node.or(per_socket).or(gpus.per_task.map(|each| each.saturating_mul(tasks)))
+            let per_task = gpus.per_task.map(|each| each.saturating_mul(tasks));
+            gpus.per_node.or(per_socket).or(per_task)
         });
         Counts { tasks, gpus: gpus.unwrap_or(load.gpus) }
     }

@@ -6,11 +6,12 @@ use super::demand::Demand;
 
 /// Some requests may use only cores that belong with their GPUs: those near them, or on their sockets.
 pub(super) struct CoreAffinity {
-    /// By GPU slot.
+    /// For each GPU slot, the cores that may go with it.
     pub cores_by_gpu: Vec<BitSet>,
 }
 
 impl CoreAffinity {
+    /// `None` if the request may use any core with any GPU.
     pub fn of(demand: &Demand, node: &NodeSpec) -> Option<Self> {
         let (by_socket, by_nearness) = (demand.gpus(|gpus| gpus.per_socket).is_some(), demand.binds_cores());
         let cores_of_gpu = |slot: u32| {
@@ -25,10 +26,11 @@ impl CoreAffinity {
             .then(|| Self { cores_by_gpu: (0..node.gpus.len() as u32).map(cores_of_gpu).collect() })
     }
 
-    /// A GPU's share of the node's cores is no more than its part of those that it may use.
+    /// How many cores these GPUs get when each core is divided among the GPUs that may use it. That caps their share.
     pub fn own_cores(&self, gpus: &BitSet) -> u32 {
         let part = |cores_of_gpu: &BitSet| {
-            cores_of_gpu.len() / self.cores_by_gpu.iter().filter(|other| *other == cores_of_gpu).count() as u32
+            let gpus_sharing = self.cores_by_gpu.iter().filter(|other| *other == cores_of_gpu).count();
+            cores_of_gpu.len() / gpus_sharing as u32
         };
         gpus.iter().map(|slot| part(&self.cores_by_gpu[slot as usize])).sum()
     }
@@ -39,7 +41,7 @@ pub(super) struct DeviceSet {
     pub gpus: BitSet,
     /// The free cores that may go with them.
     pub reachable_cores: BitSet,
-    /// As many of those as have their memory free.
+    /// As many of the reachable cores as the free memory is enough for.
     pub affordable_cores: BitSet,
     /// These must be taken, so that each GPU has a core that may go with it.
     pub required_cores: BitSet,

@@ -14,7 +14,7 @@ pub(crate) struct NodeQuota {
     pub per_round: u32,
 }
 
-/// Each node comes with the most that it can take, and together they can take it all.
+/// Each node comes with the most that it can take. Together they must be able to take the whole request.
 pub(crate) fn spread(demand: &Demand, nodes: &[(&NodeSpec, Load)]) -> Vec<Load> {
     let total = demand.total();
     let most_gpus: Vec<u32> = nodes.iter().map(|(_, most)| most.gpus).collect();
@@ -25,7 +25,8 @@ pub(crate) fn spread(demand: &Demand, nodes: &[(&NodeSpec, Load)]) -> Vec<Load> 
     let quota =
         |&(node, most): &(&NodeSpec, Load)| NodeQuota { most: most.tasks, per_round: tasks_per_round(demand, node) };
     let quotas: Vec<NodeQuota> = nodes.iter().map(quota).collect();
-    let tasks = round_robin(total.tasks, &follow_gpus(total, &quotas, &gpus).unwrap_or(quotas));
+    let quotas = follow_gpus(total, &quotas, &gpus).unwrap_or(quotas);
+    let tasks = round_robin(total.tasks, &quotas);
     tasks.into_iter().zip(gpus).map(|(tasks, gpus)| Load { tasks, gpus }).collect()
 }
 
@@ -47,7 +48,7 @@ pub(crate) fn tasks_per_round(demand: &Demand, node: &NodeSpec) -> u32 {
     }
 }
 
-/// Gives each node one, and then goes round them, making each up to its next multiple of `per_round`.
+/// Gives each node one. Each round then tops every node up to its next multiple of `per_round`.
 pub(crate) fn round_robin(total: u32, quotas: &[NodeQuota]) -> Vec<u32> {
     let mut given = vec![total.min(1); quotas.len()];
     let mut left = total.saturating_sub(quotas.len() as u32);
@@ -57,7 +58,8 @@ pub(crate) fn round_robin(total: u32, quotas: &[NodeQuota]) -> Vec<u32> {
         round += 1;
         open.retain(|&at| {
             let NodeQuota { most, per_round } = quotas[at];
-            let more = per_round.saturating_mul(round).min(most).saturating_sub(given[at]).min(left);
+            let target = per_round.saturating_mul(round).min(most);
+            let more = target.saturating_sub(given[at]).min(left);
             given[at] += more;
             left -= more;
             given[at] < most
@@ -84,12 +86,13 @@ fn pack(total: u32, most: &[u32]) -> Vec<u32> {
     packed
 }
 
-/// Holds each node to its GPUs' part of the tasks, if that leaves room for all of them.
+/// Limits each node's tasks in proportion to its GPUs. `None` if the tasks would then not all fit.
 fn follow_gpus(total: Load, quotas: &[NodeQuota], gpus: &[u32]) -> Option<Vec<NodeQuota>> {
     let narrowed = |(quota, &gpus): (&NodeQuota, &u32)| {
         let part = (u64::from(total.tasks) * u64::from(gpus)).div_ceil(total.gpus.max(1).into());
         NodeQuota { most: quota.most.min(part as u32), ..*quota }
     };
     let quotas: Vec<NodeQuota> = quotas.iter().zip(gpus).map(narrowed).collect();
-    (quotas.iter().map(|quota| u64::from(quota.most)).sum::<u64>() >= total.tasks.into()).then_some(quotas)
+    let room: u64 = quotas.iter().map(|quota| u64::from(quota.most)).sum();
+    (room >= total.tasks.into()).then_some(quotas)
 }

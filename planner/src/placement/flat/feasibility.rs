@@ -12,7 +12,7 @@ use super::select::{self, Goal};
 use crate::placement::context::PlanContext;
 use crate::placement::error::NeverFitsError;
 use crate::placement::known_names::{check_names, gpu_kinds};
-use crate::wording::counted;
+use crate::placement::obstacle::Obstacle;
 
 /// One way to look for a request's nodes.
 pub(crate) struct SearchPlan<'a> {
@@ -20,11 +20,13 @@ pub(crate) struct SearchPlan<'a> {
     pub(super) goal: Goal,
     /// How many named nodes must be used: all of them, or none.
     pub(super) required: usize,
-    /// A node that takes less leaves more than the other nodes could hold.
+    /// The smallest load worth taking. A node that takes less leaves more than the other nodes could hold.
     pub(super) floor: Load,
+    /// The classes of nodes that are large enough, each with what must be free on one of its nodes.
     pub(super) classes: Vec<(ClassId, Need)>,
 }
 
+/// The plans to try, best first.
 pub(crate) fn search_plans<'a>(
     context: PlanContext<'a>,
     resources: &'a Resources,
@@ -33,13 +35,12 @@ pub(crate) fn search_plans<'a>(
     let bounds = resources.node_range()?;
     let as_asked = Demand::new(resources, context.policy);
     let mut idle_capacities = Vec::new();
-    if as_asked.gets_gpu_share()
-        && resources.gpus.as_ref().is_some_and(|gpus| gpus.kind.is_none() && gpus.mix.is_empty())
-    {
+    let accepts_any_type = resources.gpus.as_ref().is_some_and(|gpus| gpus.kind.is_none() && gpus.mix.is_empty());
+    if accepts_any_type && as_asked.gets_gpu_share() {
         let kinds = gpu_kinds(context.fleet).into_iter().map(|kind| as_asked.with_gpu_kind(kind));
         idle_capacities.extend(kinds.filter_map(|demand| IdleCapacity::new(context.fleet, demand, bounds).ok()));
     }
-    // Types are mixed only where no one type could ever do.
+    // GPU types are mixed only if no single type could ever hold the request.
     if idle_capacities.is_empty() {
         idle_capacities.push(IdleCapacity::new(context.fleet, as_asked.clone(), bounds)?);
     }
@@ -49,9 +50,11 @@ pub(crate) fn search_plans<'a>(
         let widest = min < max && as_asked.total().gpus == 0;
         return Ok(idle_capacities.iter().map(|idle| idle.search_plan(bounds, widest)).collect());
     }
+    // With no node count given, the request takes as few nodes as it would on the idle fleet.
     let compact = NodeRange { min: bounds.min, max: idle_capacities[0].fewest_nodes };
     let fitting = idle_capacities.iter().filter(|idle| idle.fewest_nodes == compact.max);
     let mut plans: Vec<_> = fitting.map(|idle| idle.search_plan(compact, false)).collect();
+    // A request that does not get the GPUs' share of cores may also spread wider, if that starts it sooner.
     if !as_asked.gets_gpu_share() && compact.max < bounds.max && as_asked.total() != Load::default() {
         plans.push(idle_capacities[0].search_plan(bounds, false));
     }
@@ -85,9 +88,10 @@ impl<'a> IdleCapacity<'a> {
             };
             required.push(idle_capacity(node).map_err(unsuitable)?);
         }
-        let (named, excluded) =
-            (count_by_class(fleet, &resources.named_nodes), count_by_class(fleet, &resources.excluded_nodes));
+        let named = count_by_class(fleet, &resources.named_nodes);
+        let excluded = count_by_class(fleet, &resources.excluded_nodes);
         let total = demand.total();
+        // Every node takes a task or a GPU, so no more nodes than this of one class can be of use.
         let could_use = bounds.max.min(bounds.min.max(total.tasks).max(total.gpus));
         let mut suitable = Vec::new();
         let mut ruled_out: BTreeMap<Shortage, (Vec<&NodeSpec>, u32)> = BTreeMap::new();
@@ -106,11 +110,11 @@ impl<'a> IdleCapacity<'a> {
         }
         let others = suitable.iter().flat_map(|(_, capacity, count)| std::iter::repeat_n(capacity, *count));
         let capacities: Vec<&Capacity> = required.iter().chain(others).collect();
-        let Some(chosen) = select::choose(Goal { total, nodes: bounds, widest: false }, &capacities, required.len())
-        else {
+        let goal = Goal { total, nodes: bounds, widest: false };
+        let Some(chosen) = select::choose(goal, &capacities, required.len()) else {
             let causes = ruled_out.iter().map(|(&shortage, (nodes, count))| obstacle(shortage, nodes, *count, &demand));
-            let excluded = (!excluded.is_empty())
-                .then(|| format!("{} excluded", counted(resources.excluded_nodes.len() as u64, "node")));
+            let excluded =
+                (!excluded.is_empty()).then_some(Obstacle::Excluded { nodes: resources.excluded_nodes.len() as u64 });
             let most = capacities.iter().map(|capacity| capacity.most).collect();
             let obstacles = shortfall(most, total, bounds).into_iter().chain(causes).chain(excluded).collect();
             return Err(NeverFitsError::TooLarge { asked: summary(&demand, bounds), obstacles });
@@ -125,7 +129,8 @@ impl<'a> IdleCapacity<'a> {
     fn search_plan(&self, nodes: NodeRange, widest: bool) -> SearchPlan<'a> {
         let (demand, total, least) = (self.demand.clone(), self.demand.total(), self.demand.least());
         let floor = |count: fn(Load) -> u32| {
-            count(total).saturating_sub(count(self.largest).saturating_mul(nodes.max - 1)).max(count(least))
+            let on_other_nodes = count(self.largest).saturating_mul(nodes.max - 1);
+            count(total).saturating_sub(on_other_nodes).max(count(least))
         };
         let floor = Load { tasks: floor(|load| load.tasks), gpus: floor(|load| load.gpus) };
         let need = |node: &NodeSpec| match demand.counts(node, floor) {
@@ -144,6 +149,8 @@ impl<'a> IdleCapacity<'a> {
 
 fn count_by_class(fleet: &Fleet, names: &BTreeSet<NodeName>) -> BTreeMap<ClassId, u32> {
     let mut counts = BTreeMap::new();
-    names.iter().filter_map(|name| fleet.class_of(name)).for_each(|class| *counts.entry(class).or_default() += 1);
+    for class in names.iter().filter_map(|name| fleet.class_of(name)) {
+        *counts.entry(class).or_default() += 1;
+    }
     counts
 }

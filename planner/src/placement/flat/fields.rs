@@ -3,9 +3,10 @@
 use berth_ledger::{Memory, NodeRange, Resources};
 
 use super::demand::Demand;
+use crate::placement::obstacle::gpu_noun;
 use crate::wording::counted;
 
-/// A count that can be lowered, under the flag that gives it.
+/// A count that advice may lower, and the flag that sets it.
 pub(super) struct CountFlag {
     pub flag: &'static str,
     pub count: fn(&mut Resources) -> Option<&mut u32>,
@@ -26,7 +27,7 @@ pub(super) const COUNT_FLAGS: &[CountFlag] = &[
     CountFlag { flag: "--cores-per-socket", count: |asked| asked.layout.cores_per_socket.as_mut() },
 ];
 
-/// A part of a request that can be left out, under the words for it.
+/// A part of a request that advice may leave out: its name in messages, and how to remove it.
 type Omission = (&'static str, fn(&mut Resources));
 
 pub(super) const OMISSIONS: &[Omission] = &[
@@ -49,11 +50,15 @@ pub(super) fn summary(demand: &Demand, bounds: NodeRange) -> String {
         (Some(total), _) => counted(total, "task"),
         (None, each) => counted(each, "task"),
     };
-    tasks.extend(resources.cpus_per_task.map(|each| format!(" of {}", counted(each, "CPU"))));
-    tasks.extend((resources.task_count().is_none() && resources.nodes.is_some()).then_some(" per node"));
+    if let Some(cpus) = resources.cpus_per_task {
+        tasks += &format!(" of {}", counted(cpus, "CPU"));
+    }
+    if resources.task_count().is_none() && resources.nodes.is_some() {
+        tasks += " per node";
+    }
     let mut parts = vec![tasks];
     if let Some(gpus) = &resources.gpus {
-        let noun = gpus.kind.as_ref().map_or("GPU".to_owned(), |kind| format!("{kind} GPU"));
+        let noun = gpu_noun(gpus.kind.as_ref());
         for (count, per) in [
             (gpus.total, ""),
             (gpus.per_node, " per node"),

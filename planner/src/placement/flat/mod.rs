@@ -1,11 +1,12 @@
 //! Places a flat request: one that gives counts of nodes, tasks, CPUs and GPUs, as Slurm's flags do.
 //!
-//! 1. `demand` does the request's arithmetic, and `offer` and `device_set` say how much of it one node can take.
-//! 2. `feasibility` checks it against the idle fleet. If that fails, `never_fits` says why and `advice` what would fit,
-//!    in the words of `fields`.
-//! 3. `sweep` moves through time until `select` finds enough nodes, and `prefer` looks for better ones close by.
-//! 4. `distribute` spreads the GPUs and tasks over them.
-//! 5. `pick` names each node's GPUs and `cores`, and `bind` gives each task its own.
+//! 1. `demand` works out its counts, and `node_offer` and `device_set` say how much of it one node can take.
+//! 2. `feasibility` checks it against the idle fleet. If that fails, `shortage` says why and `advice` says what would
+//!    fit. Both name the request's parts through `request_fields`.
+//! 3. `earliest_start` moves through time until `select_nodes` finds enough nodes. `locality` then looks for a choice
+//!    with better linked GPUs or fewer racks.
+//! 4. `distribute` spreads the GPUs and tasks over the nodes.
+//! 5. `assign_devices` picks each node's GPUs, `select_cores` its cores, and `cpu_binding` the CPUs of each task.
 
 mod advice;
 mod bind;

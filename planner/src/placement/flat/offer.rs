@@ -1,9 +1,9 @@
-//! What one node, with given devices free, can take of a request.
+//! Works out how much of a request one node can take, given which of its devices are free.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use berth_ledger::{AllocationUnit, BitSet, Devices, NodeSpec, TaskCapacity};
+use berth_ledger::{AllocationUnit, BitSet, Devices, GpuType, NodeSpec, TaskCapacity};
 
 use super::demand::{Counts, Demand, Load};
 use super::device_set::{CoreAffinity, DeviceSet};
@@ -14,13 +14,14 @@ const MAX_SETS: usize = 256;
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Capacity {
-    /// The most of each count.
+    /// The most tasks, and the most GPUs, that the node can take.
     pub most: Load,
-    /// Where the choice of GPUs limits the cores: each count of GPUs that works, with the most tasks that go with it.
-    /// Empty where every load up to `most` works.
+    /// If the choice of GPUs limits the cores, this lists each count of GPUs that works, with the most tasks that go
+    /// with it. It is empty if every load up to `most` works.
     pub options: Vec<Load>,
 }
 
+/// One node's free devices, and how much of a request they can take.
 pub(super) struct Offer<'a> {
     pub demand: &'a Demand<'a>,
     pub node: &'a NodeSpec,
@@ -67,7 +68,7 @@ impl<'a> Offer<'a> {
             None => self.largest_device_set(gpus).map_or(0, |devices| devices.tasks),
         };
         let (total, least) = (self.demand.total(), self.demand.least());
-        // The load with as many tasks as go with it, if it fits at all.
+        // Raises a load's tasks to as many as go with its GPUs. `None` if the load does not fit at all.
         let with_most_tasks = |load: Load| {
             let counts = self.demand.counts(self.node, load);
             let tasks = self.gpu_counts(counts).map(tasks_with).max().filter(|&tasks| tasks >= counts.tasks)?;
@@ -83,6 +84,7 @@ impl<'a> Offer<'a> {
             return Some(Capacity { most, options });
         }
         let most = match self.demand.gpus(|gpus| gpus.per_task) {
+            // Each task brings GPUs, so tasks are added one at a time until they no longer fit.
             Some(_) if total.tasks > 0 => (1..=total.tasks)
                 .map(|tasks| Load { tasks, gpus: 0 })
                 .take_while(|&load| with_most_tasks(load).is_some())
@@ -92,7 +94,7 @@ impl<'a> Offer<'a> {
         Some(Capacity { most: most?, options: Vec::new() })
     }
 
-    /// The counts of GPUs that would serve, fewest first. There are several only with GPUs per socket.
+    /// The counts of GPUs to try, fewest first. Only `--gpus-per-socket` gives more than one.
     pub fn gpu_counts(&self, least: Counts) -> impl Iterator<Item = u32> + use<> {
         match self.demand.gpus(|gpus| gpus.per_socket) {
             Some(each) => (least.gpus..=self.free.gpus.len()).step_by(each as usize),
@@ -104,7 +106,7 @@ impl<'a> Offer<'a> {
         TaskCapacity::new(self.demand.resources, &self.node.topology, cores)
     }
 
-    /// The cores that come with this many of the node's GPUs.
+    /// How many cores come with this many of the node's GPUs.
     pub fn gpu_share(&self, gpus: u32) -> u32 {
         if !self.demand.gets_gpu_share() || self.demand.takes_whole_nodes() {
             return 0;
@@ -144,8 +146,8 @@ impl Offer<'_> {
         let mut gpu_share = self.gpu_share(gpus.len());
         if let Some(affinity) = &self.affinity {
             reachable_cores = BitSet::default();
-            for own_cores in gpus.iter().map(|slot| affinity.cores_by_gpu[slot as usize].intersection(&self.free.cores))
-            {
+            for slot in gpus.iter() {
+                let own_cores = affinity.cores_by_gpu[slot as usize].intersection(&self.free.cores);
                 if required_cores.is_disjoint(&own_cores) {
                     required_cores.insert(own_cores.iter().next()?);
                 }
@@ -153,29 +155,23 @@ impl Offer<'_> {
             }
             gpu_share = gpu_share.min(affinity.own_cores(gpus));
         }
-        let affordable = self.affordable(&required_cores, &reachable_cores)?;
-        let tasks = self.tasks_in(&self.task_capacity(&affordable), gpus.len(), gpu_share);
-        Some(DeviceSet {
-            gpus: gpus.clone(),
-            reachable_cores,
-            affordable_cores: affordable,
-            required_cores,
-            gpu_share,
-            tasks,
-        })
+        let affordable_cores = self.affordable(&required_cores, &reachable_cores)?;
+        let tasks = self.tasks_in(&self.task_capacity(&affordable_cores), gpus.len(), gpu_share);
+        Some(DeviceSet { gpus: gpus.clone(), reachable_cores, affordable_cores, required_cores, gpu_share, tasks })
     }
 
     /// Whether the GPUs are divided over types and over sockets as the request asks.
     fn is_divided_as_asked(&self, gpus: &BitSet) -> bool {
         let Some(asked) = &self.demand.resources.gpus else { return true };
-        let count = |alike: &dyn Fn(u32) -> bool| gpus.iter().filter(|&slot| alike(slot)).count() as u32;
-        let beside = |one: u32| count(&|other| self.node.gpu_socket(other) == self.node.gpu_socket(one));
+        let count = |matches: &dyn Fn(u32) -> bool| gpus.iter().filter(|&slot| matches(slot)).count() as u32;
+        let on_same_socket = |one: u32| count(&|other| self.node.gpu_socket(other) == self.node.gpu_socket(one));
         asked.mix.iter().all(|(kind, &each)| count(&|slot| self.node.gpus[slot as usize].kind == *kind) == each)
-            && asked.per_socket.is_none_or(|each| gpus.iter().all(|slot| beside(slot) == each))
+            && asked.per_socket.is_none_or(|each| gpus.iter().all(|slot| on_same_socket(slot) == each))
     }
 
     /// The set of `count` GPUs that goes with the most tasks.
     pub fn largest_device_set(&self, count: u32) -> Option<DeviceSet> {
+        // GPUs of one type that may use the same cores are interchangeable. Those with the most free cores come first.
         let mut groups: BTreeMap<_, Vec<u32>> = BTreeMap::new();
         for slot in self.free.gpus.iter() {
             let own_cores = self.affinity.as_ref().map(|affinity| &affinity.cores_by_gpu[slot as usize]);
@@ -200,9 +196,8 @@ impl Offer<'_> {
         if self.affords(reachable_cores) {
             return Some(reachable_cores.clone());
         }
-        let others = in_turn(&by_socket(self.node, reachable_cores.iter()))
-            .into_iter()
-            .filter(|&core| !required_cores.contains(core));
+        let alternating = in_turn(&by_socket(self.node, reachable_cores.iter()));
+        let others = alternating.into_iter().filter(|&core| !required_cores.contains(core));
         let order: Vec<u32> = required_cores.iter().chain(others).collect();
         let first = |count: usize| BitSet::from_iter(order[..count].iter().copied());
         let count = Vec::from_iter(1..=order.len()).partition_point(|&count| self.affords(&first(count)));
@@ -210,13 +205,11 @@ impl Offer<'_> {
     }
 }
 
-/// Whether these GPUs of the right types are enough for the least part of the request.
+/// Whether `gpus`, which are all of an accepted type, are enough for the smallest load that a node can have.
 pub(super) fn has_gpus(demand: &Demand, node: &NodeSpec, gpus: &BitSet) -> bool {
+    let count_of = |kind: &GpuType| gpus.iter().filter(|&slot| node.gpus[slot as usize].kind == *kind).count();
     let mut mix = demand.resources.gpus.iter().flat_map(|asked| &asked.mix);
-    gpus.len() >= demand.counts(node, demand.least()).gpus
-        && mix.all(|(kind, &count)| {
-            gpus.iter().filter(|&slot| node.gpus[slot as usize].kind == *kind).count() >= count as usize
-        })
+    gpus.len() >= demand.counts(node, demand.least()).gpus && mix.all(|(kind, &count)| count_of(kind) >= count as usize)
 }
 
 /// Drops the cores of sockets, or nodes, that are handed out whole and are partly in use.

@@ -1,4 +1,4 @@
-//! Names the devices of one node's share: its GPUs, its cores, and the CPUs of each task.
+//! Assigns the devices of one node's share: its GPUs, its cores, and the CPUs of each task.
 
 use berth_ledger::{AllocationUnit, BitSet, Share};
 
@@ -24,6 +24,7 @@ pub(super) fn share(offer: &Offer, load: Load) -> Share {
     let cpus = if demand.counts_exact_cpus() { demand.cpus_for(counts) } else { offer.task_capacity(&usable).cpus() };
     let cores = if demand.takes_whole_nodes() { node.bookable_cores() } else { usable.clone() };
     let gpus = if demand.resources.exclusive { &offer.free_gpus_of_any_type } else { &devices.gpus };
+    let suitable_gpus = gpus.intersection(&offer.free.gpus);
 
     Share {
         node: node.name.clone(),
@@ -31,7 +32,7 @@ pub(super) fn share(offer: &Offer, load: Load) -> Share {
         cpus,
         // Cores that only come with a whole socket or node bring their memory as far as it is free.
         memory_mib: demand.memory_for(node, cores.len(), cpus, counts.gpus).min(offer.free.memory_mib),
-        binding: bind::tasks(demand.resources, node, &usable, &gpus.intersection(&offer.free.gpus), counts.tasks),
+        binding: bind::bind_tasks(demand.resources, node, &usable, &suitable_gpus, counts.tasks),
         cores,
         gpus: gpus.iter().map(|slot| held_gpu(&node.gpus[slot as usize])).collect(),
         task_groups: Vec::new(),
@@ -44,7 +45,7 @@ fn best_device_set(offer: &Offer, counts: Counts) -> Option<DeviceSet> {
     let threads = offer.demand.resources.layout.threads_of(&offer.node.topology.cores[0]);
     let cores = offer.gpu_share(counts.gpus).max(offer.demand.cpus_for(counts).div_ceil(threads));
     let best = best_connected(offer.node, &offer.free, counts.gpus, cores, |gpus| devices(gpus).is_some());
-    // On a very large node, that search may not reach a set that will do.
+    // On a very large node that search is cut short, and may miss every set that is enough.
     best.as_ref().and_then(devices).or_else(|| offer.largest_device_set(counts.gpus).filter(suffices))
 }
 

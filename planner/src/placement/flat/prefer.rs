@@ -1,4 +1,4 @@
-//! Among nodes that would all do: those whose free GPUs are well linked, and then the fewest racks.
+//! Improves a choice of nodes. It prefers nodes whose free GPUs are well linked, and then the fewest racks.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
@@ -7,6 +7,7 @@ use berth_ledger::{BitSet, Devices, Label, NodeRange};
 
 use super::demand::Load;
 use super::feasibility::SearchPlan;
+use super::never_fits::suitable_gpus;
 use super::offer::Offer;
 use super::select::{self, Choice, Goal};
 use crate::placement::topology::best_connected;
@@ -14,20 +15,24 @@ use crate::placement::topology::best_connected;
 /// Bounds the selections tried in the search for racks.
 const MAX_TRIES: usize = 64;
 
-/// Lower is better, and `(0, 1)` is the best: nodes that are poorly linked, and racks.
-type Penalty = (usize, usize);
+/// Lower is better. The fields are compared in order.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Penalty {
+    poorly_linked_nodes: usize,
+    racks: usize,
+}
 
 /// How many more nodes are worth a look in the hope of a better choice. It does not grow with the fleet.
 pub(super) fn lookahead(plan: &SearchPlan, offers: &[&Offer], choice: &Choice) -> usize {
     match penalty(plan, offers, choice) {
         _ if choice.len() == plan.required => 0,
-        (0, 1) => 0,
-        (_, 1) => 16 + choice.len(),
+        Penalty { poorly_linked_nodes: 0, racks: 1 } => 0,
+        Penalty { racks: 1, .. } => 16 + choice.len(),
         _ => 256 + 2 * choice.len(),
     }
 }
 
-/// A better choice than `first`, with no more nodes, or else `first`.
+/// Returns a better choice with no more nodes than `first`, or `first` if it finds none.
 pub(super) fn improve(plan: &SearchPlan, offers: &[&Offer], first: Choice) -> Choice {
     let count = first.len() as u32;
     let nodes = NodeRange { min: if plan.goal.widest { count } else { plan.goal.nodes.min }, max: count };
@@ -41,7 +46,7 @@ pub(super) fn improve(plan: &SearchPlan, offers: &[&Offer], first: Choice) -> Ch
 fn penalty(plan: &SearchPlan, offers: &[&Offer], choice: &Choice) -> Penalty {
     let chosen = || choice.iter().map(|&(at, _)| offers[at]);
     let racks: BTreeSet<_> = chosen().map(|offer| &offer.node.rack).collect();
-    (chosen().filter(|offer| !is_well_linked(plan, offer)).count(), racks.len())
+    Penalty { poorly_linked_nodes: chosen().filter(|offer| !is_well_linked(plan, offer)).count(), racks: racks.len() }
 }
 
 /// Whether as many pairs of its GPUs would be linked directly as on the idle node.
@@ -60,9 +65,9 @@ fn is_well_linked(plan: &SearchPlan, offer: &Offer) -> bool {
             .filter(|&(low, high, link)| link.is_direct() && set.contains(low) && set.contains(high))
             .count()
     };
-    let suitable = (0..).zip(&node.gpus).filter(|(_, gpu)| offer.demand.suits(gpu)).map(|(slot, _)| slot);
-    let now = direct_pairs(offer.free.gpus.clone());
-    now == (count * (count - 1) / 2) as usize || now == direct_pairs(suitable.collect())
+    let all_pairs = (count * (count - 1) / 2) as usize;
+    let linked_now = direct_pairs(offer.free.gpus.clone());
+    linked_now == all_pairs || linked_now == direct_pairs(suitable_gpus(offer.demand, node))
 }
 
 struct RackSearch<'a> {
@@ -91,7 +96,8 @@ impl Pool {
 }
 
 impl RackSearch<'_> {
-    /// Begins with the racks of the required nodes. Adds the smallest rack that is enough, or else the largest.
+    /// Starts with the racks of the required nodes. If one more rack is enough, it adds the smallest such rack.
+    /// Otherwise it adds the largest, and tries again.
     fn in_few_racks(&self, candidates: &[usize]) -> Option<Choice> {
         let rack = |at: usize| self.offers[at].node.rack.as_ref();
         let given: BTreeSet<Option<&Label>> = (0..self.required).map(rack).collect();
@@ -104,6 +110,7 @@ impl RackSearch<'_> {
         racks.sort_by_key(|rack| (rack.size(), rack.members[0]));
         let mut tries = 0;
         loop {
+            // The empty pool comes first, because the racks taken so far may be enough.
             for rack in [&Pool::default()].into_iter().chain(&racks).filter(|rack| self.may_suffice(&taken, rack)) {
                 tries += 1;
                 match self.choose([&taken.members[..], &rack.members].concat()) {
@@ -111,7 +118,8 @@ impl RackSearch<'_> {
                     found => return found,
                 }
             }
-            let largest = racks.remove((0..racks.len()).min_by_key(|&at| Reverse(racks[at].size()))?);
+            let largest_at = (0..racks.len()).min_by_key(|&at| Reverse(racks[at].size()))?;
+            let largest = racks.remove(largest_at);
             taken.add(&largest.members, largest.sum);
         }
     }

@@ -1,4 +1,4 @@
-//! Chooses nodes by their capacities.
+//! Selects the nodes that together can take a request, from their capacities alone.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -9,6 +9,7 @@ use super::demand::Load;
 use super::distribute::spread_evenly;
 use super::offer::Capacity;
 
+/// What the selected nodes must cover, and how many there may be.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Goal {
     pub total: Load,
@@ -17,7 +18,7 @@ pub(super) struct Goal {
     pub widest: bool,
 }
 
-/// Positions of nodes, each with a load up to which it can take any.
+/// The selected nodes by position, each with the most that it may be given.
 pub(super) type Choice = Vec<(usize, Load)>;
 
 /// Past this many steps the exact search gives up. Only jobs of dozens of unlike nodes get there.
@@ -46,14 +47,15 @@ pub(super) fn choose(goal: Goal, capacities: &[&Capacity], required: usize) -> O
     by_gpus.into_iter().chain(by_tasks).min_by_key(Vec::len).or_else(|| exact(goal, capacities, required))
 }
 
+/// How many of the first `capacities` it takes to meet the goal.
 fn shortest_cover(goal: Goal, capacities: impl ExactSizeIterator<Item = Load>, required: usize) -> Option<usize> {
-    let most = capacities.len().min(goal.nodes.max as usize);
-    let least = required.max(goal.nodes.min as usize).max(if goal.widest { most } else { 0 });
+    let max_nodes = capacities.len().min(goal.nodes.max as usize);
+    let min_nodes = required.max(goal.nodes.min as usize).max(if goal.widest { max_nodes } else { 0 });
     let mut missing = goal.total;
-    let last = capacities.take(most).enumerate().position(|(at, capacity)| {
+    let last = capacities.take(max_nodes).enumerate().position(|(at, capacity)| {
         missing.tasks = missing.tasks.saturating_sub(capacity.tasks);
         missing.gpus = missing.gpus.saturating_sub(capacity.gpus);
-        at + 1 >= least && missing == Load::default()
+        at + 1 >= min_nodes && missing == Load::default()
     });
     last.map(|at| at + 1)
 }
@@ -66,15 +68,18 @@ fn fix_gpu_counts(total: Load, capacities: &[&Capacity], chosen: Vec<usize>) -> 
     let gpus = spread_evenly(total.gpus, &Vec::from_iter(chosen.iter().map(|&at| capacities[at].most.gpus)));
     let option = |(at, gpus): (usize, u32)| Some((at, *capacities[at].options.iter().find(|load| load.gpus == gpus)?));
     let choice: Choice = chosen.into_iter().zip(gpus).map(option).collect::<Option<_>>()?;
-    (choice.iter().map(|(_, load)| u64::from(load.tasks)).sum::<u64>() >= total.tasks.into()).then_some(choice)
+    let tasks: u64 = choice.iter().map(|(_, load)| u64::from(load.tasks)).sum();
+    (tasks >= total.tasks.into()).then_some(choice)
 }
 
-/// A knapsack: for each count of nodes and of GPUs, keeps the choice that takes the most tasks.
+/// Solves it as a knapsack problem. For each count of nodes and of GPUs, it keeps the choice that takes the most tasks.
 fn exact(goal: Goal, capacities: &[&Capacity], required: usize) -> Option<Choice> {
     let mut best = BTreeMap::from([((0, 0), (Load::default(), Choice::new()))]);
     let mut steps = 0;
     for (at, capacity) in capacities.iter().enumerate() {
-        let open = Vec::from_iter(best.range(..(goal.nodes.max as usize, 0)).map(|(_, known)| known.clone()));
+        let with_room_for_a_node = best.range(..(goal.nodes.max as usize, 0));
+        let open = Vec::from_iter(with_room_for_a_node.map(|(_, known)| known.clone()));
+        // A choice without a required node is of no use.
         if at < required {
             best.clear();
         }

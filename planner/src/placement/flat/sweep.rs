@@ -16,6 +16,7 @@ use super::select::Choice;
 use super::{distribute, pick, prefer, select};
 use crate::placement::context::{NodeFilter, PlanContext};
 
+/// The earliest of the `starts` at which the plan fits for `length`, and the shares that it gets then.
 pub(crate) fn earliest(
     context: PlanContext,
     plan: &SearchPlan,
@@ -30,6 +31,7 @@ pub(crate) fn earliest(
             return None;
         }
     }
+    // If the named nodes are all that it may have, the calendar is asked for no others.
     let only_named = resources.named_nodes.len() >= plan.goal.nodes.max as usize;
     let classes = if only_named { &[][..] } else { &plan.classes };
     let is_other = |node| !resources.named_nodes.contains(node) && !resources.excluded_nodes.contains(node);
@@ -50,9 +52,8 @@ pub(crate) fn earliest(
                 let has_waited = start > *starts.start() && choice.len() > plan.required.max(1);
                 let idle_nodes = if has_waited { sweep.count_freed_before(&choice, start) } else { 0 };
                 if idle_nodes > 0 {
-                    for opening in
-                        std::iter::from_fn(|| openings.next_if(|opening| opening.from <= start)).take(idle_nodes)
-                    {
+                    let open_now = std::iter::from_fn(|| openings.next_if(|opening| opening.from <= start));
+                    for opening in open_now.take(idle_nodes) {
                         sweep.track(&opening.node, opening.from..opening.until);
                     }
                     choice = sweep.select_last_freed().filter(|late| late.len() == choice.len()).unwrap_or(choice);
@@ -81,10 +82,11 @@ pub(crate) fn earliest(
     }
 }
 
+/// A node that the sweep has taken from the calendar.
 struct Tracked<'a> {
     node: &'a Node,
     timeline: &'a Timeline,
-    /// The opening that brought it in.
+    /// The opening in the calendar that made it a candidate.
     from: Time,
     until: Time,
 }
@@ -102,17 +104,27 @@ struct Sweep<'a> {
     offered_gpus: u64,
     /// An offer has changed since the last selection failed.
     worth_trying: bool,
+    /// When each tracked node's free devices next change, soonest first.
     rechecks: BinaryHeap<Reverse<(Time, usize)>>,
 }
 
 impl<'a> Sweep<'a> {
     fn new(context: PlanContext<'a>, plan: &'a SearchPlan<'a>, window: Window, usable: NodeFilter<'a>) -> Self {
-        let (tracked, offers, rechecks) = Default::default();
-        let (offered_tasks, offered_gpus, worth_trying) = Default::default();
-        Self { context, plan, usable, window, tracked, offers, offered_tasks, offered_gpus, worth_trying, rechecks }
+        Self {
+            context,
+            plan,
+            usable,
+            window,
+            tracked: Vec::new(),
+            offers: BTreeMap::new(),
+            offered_tasks: 0,
+            offered_gpus: 0,
+            worth_trying: false,
+            rechecks: BinaryHeap::new(),
+        }
     }
 
-    /// False if the node can take no work at any time.
+    /// Makes a node a candidate. Returns false if the request cannot use it at any time.
     fn track(&mut self, name: &NodeName, opening: Range<Time>) -> bool {
         let node = self.context.fleet.node(name.as_str()).filter(|node| {
             node.condition.takes_work() && self.plan.demand.resources.admits(&node.spec) && (self.usable)(node)
@@ -132,7 +144,9 @@ impl<'a> Sweep<'a> {
         if self.window.end > until {
             return;
         }
-        self.rechecks.extend(timeline.next_change(self.window, self.context.now).map(|time| Reverse((time, at))));
+        if let Some(time) = timeline.next_change(self.window, self.context.now) {
+            self.rechecks.push(Reverse((time, at)));
+        }
         if let Some(offer) = self.offer(node, timeline).filter(|offer| offer.capacity.most.covers(self.plan.floor)) {
             self.offered_tasks += u64::from(offer.capacity.most.tasks);
             self.offered_gpus += u64::from(offer.capacity.most.gpus);
@@ -175,7 +189,7 @@ impl<'a> Sweep<'a> {
         }
     }
 
-    /// A quick test that a selection must pass.
+    /// A cheap test that rules out most selections that would fail.
     fn may_suffice(&self) -> bool {
         let goal = self.plan.goal;
         self.offers.len() >= goal.nodes.min as usize
@@ -183,7 +197,7 @@ impl<'a> Sweep<'a> {
             && self.offered_gpus >= goal.total.gpus.into()
     }
 
-    /// In order of preference. A node that is admitted later moves none of them.
+    /// In order of preference. A node that is tracked later goes at the end, so a `Choice` stays valid.
     fn offers(&self) -> Vec<&Offer<'a>> {
         self.offers.values().collect()
     }
@@ -210,7 +224,8 @@ impl<'a> Sweep<'a> {
         let mut order = Vec::from_iter(self.offers.iter().enumerate());
         order[required..].sort_by_key(|&(_, (&at, _))| Reverse(self.tracked[at].from));
         let capacities = Vec::from_iter(order.iter().map(|(_, (_, offer))| &offer.capacity));
-        Some(select::choose(goal, &capacities, required)?.into_iter().map(|(at, load)| (order[at].0, load)).collect())
+        let choice = select::choose(goal, &capacities, required)?;
+        Some(choice.into_iter().map(|(at, load)| (order[at].0, load)).collect())
     }
 
     fn shares(&self, mut choice: Choice) -> Vec<Share> {

@@ -1,4 +1,4 @@
-//! For a nested request that can never fit: changes to it that would, each checked against the idle fleet.
+//! Suggests changes with which a nested request that can never fit would. Each is checked against the idle fleet.
 
 use std::collections::VecDeque;
 
@@ -11,23 +11,29 @@ use super::never_fits::summary;
 use super::query::Query;
 use super::search::NestedSearch;
 use crate::placement::context::PlanContext;
+use crate::placement::error::Suggestion;
 
-/// Each try lays out the whole fleet, and the leader decides nothing else meanwhile.
-const NODE_VISITS: usize = 20_000;
+/// Bounds the nodes looked at in all. Each try builds a tree of the whole fleet, and the leader decides nothing else
+/// meanwhile.
+const MAX_NODE_VISITS: usize = 20_000;
 
-/// Phrases such as "as node[4] > slot[1] > core[8]".
-pub(crate) fn what_would_fit(context: PlanContext, resources: &Resources, nested: &NestedRequest) -> Vec<String> {
-    let smaller = with_lower_counts(context, resources, nested)
-        .map(|lowered_request| format!("as {}", summary(&lowered_request.branches)));
-    let anywhere = NestedRequest { constraint: None, ..nested.clone() };
-    let fits_anywhere = nested.constraint.is_some() && NestedSearch::new(context, resources, &anywhere).is_ok();
-    smaller.into_iter().chain(fits_anywhere.then(|| "without its constraints".into())).collect()
+pub(crate) fn what_would_fit(context: PlanContext, resources: &Resources, nested: &NestedRequest) -> Vec<Suggestion> {
+    let mut suggestions = Vec::new();
+    if let Some(smaller) = with_lower_counts(context, resources, nested) {
+        suggestions.push(Suggestion::Nested { summary: summary(&smaller.branches) });
+    }
+    let unconstrained = NestedRequest { constraint: None, ..nested.clone() };
+    if nested.constraint.is_some() && NestedSearch::new(context, resources, &unconstrained).is_ok() {
+        suggestions.push(Suggestion::Without("its constraints"));
+    }
+    suggestions
 }
 
 /// Lowers as few counts as it can, each to the most that a failed match found.
 fn with_lower_counts(context: PlanContext, resources: &Resources, nested: &NestedRequest) -> Option<NestedRequest> {
     let mut waiting = VecDeque::from([nested.clone()]);
-    for _ in 0..(NODE_VISITS / context.fleet.nodes().len().max(1)).clamp(2, 8) {
+    let max_tries = (MAX_NODE_VISITS / context.fleet.nodes().len().max(1)).clamp(2, 8);
+    for _ in 0..max_tries {
         let tried = waiting.pop_front()?;
         let query = Query::new(context, resources, &tried);
         let tree = build::tree(&query, FleetState::Idle, &Vec::from_iter(query.admitted()));
@@ -49,7 +55,9 @@ fn each_lowered(branches: &[Branch], most: &dyn Fn(&Branch) -> Option<u64>) -> V
     for (at, branch) in branches.iter().enumerate() {
         let own = most(branch).map(|most| Branch { count: Count::exactly(most), ..branch.clone() });
         let inner = each_lowered(&branch.with, most).into_iter().map(|with| Branch { with, ..branch.clone() });
-        copies.extend(own.into_iter().chain(inner).map(|new| [&branches[..at], &[new], &branches[at + 1..]].concat()));
+        for lowered in own.into_iter().chain(inner) {
+            copies.push([&branches[..at], &[lowered], &branches[at + 1..]].concat());
+        }
     }
     copies
 }

@@ -1,10 +1,10 @@
-//! Lays out some nodes, the groups above them and the pools beside them as a tree.
+//! Builds the tree that a match walks: some nodes, the groups above them, and the pools beside them.
 
 use std::collections::BTreeMap;
 
 use berth_ledger::{
     AllocationUnit, BitSet, DefaultMemory, Devices, Graph, GraphRole, GraphVertex, Node, NodeSpec, Span, Timeline,
-    Window, kinds, memory_mib, natural_order,
+    VertexPath, Window, kinds, memory_mib, natural_order,
 };
 
 use super::affinity;
@@ -16,15 +16,19 @@ use crate::placement::context::PlanContext;
 pub(super) enum FleetState<'a, 'b> {
     /// Nothing is booked, and everything is in service.
     Idle,
+    /// The fleet as it is booked for this window. Only the nodes that pass the filter are offered.
     During(Window, &'b dyn Fn(&'a Node) -> bool),
 }
 
 pub(super) fn tree<'a>(query: &Query<'a>, state: FleetState<'a, '_>, nodes: &[&'a Node]) -> Tree<'a> {
     let (graph, mut tree) = (&**query.context.fleet.graph(), Tree::new());
     let window = if let FleetState::During(window, _) = state { Some(window) } else { None };
-    let root =
-        graph.vertices().is_empty().then(|| TreeVertex::new(kinds::CLUSTER, VertexRole::Group(graph.root_path()), 0));
-    let groups = root.map(|root| (graph.root_path().to_string(), tree.add(Tree::TOP, root))).into_iter().collect();
+    let mut groups = BTreeMap::new();
+    // A fleet with no graph still has a cluster at its root.
+    if graph.vertices().is_empty() {
+        let root = TreeVertex::new(kinds::CLUSTER, VertexRole::Group(graph.root_path()), 0);
+        groups.insert(graph.root_path().to_string(), tree.add(Tree::TOP, root));
+    }
     let mut builder = Builder { query, graph, window, tree, groups };
     for &node in nodes {
         let is_usable = match state {
@@ -48,59 +52,57 @@ struct Builder<'a, 'b> {
     /// `None` on the idle fleet.
     window: Option<Window>,
     tree: Tree<'a>,
-    /// By path.
+    /// The position in the tree of each group added so far, by its path.
     groups: BTreeMap<String, usize>,
 }
 
-/// One node while its parts are added.
+/// The state of one node's devices, while its parts are added to the tree.
 struct NodeDevices<'a> {
     spec: &'a NodeSpec,
     timeline: Option<&'a Timeline>,
     free: Devices,
-    /// Held by others during the window, unlike those that are only out of service.
+    /// What others hold during the window. A GPU that is only out of service is neither free nor busy.
     busy: Devices,
 }
 
 impl<'a> Builder<'a, '_> {
-    /// As the graph has it, with what the claims on it leave.
-    fn described(&self, at: usize, role: VertexRole) -> TreeVertex<'a> {
+    /// The tree's vertex for the graph's vertex at `at`. A pool or a group offers what the claims on it leave.
+    fn vertex_from_graph(&self, at: usize, role: VertexRole) -> TreeVertex<'a> {
         let GraphVertex { vertex, out_of_service, .. } = &self.graph.vertices()[at];
-        let is_claimable = matches!(role, VertexRole::Group(_) | VertexRole::Pool);
-        let tree_vertex = TreeVertex {
+        let added = TreeVertex {
             graph_position: Some(at),
             serial: vertex.serial,
             ..TreeVertex::new(vertex.kind.as_str(), role, vertex.id)
         };
-        let size = if tree_vertex.role == VertexRole::Pool { vertex.size } else { 1 };
-        match is_claimable {
-            true if *out_of_service && tree_vertex.role == VertexRole::Pool && self.window.is_some() => {
-                TreeVertex { free: 0, ..tree_vertex }
-            }
-            true => self.less_claims(TreeVertex { free: size, ..tree_vertex }, vertex.path.as_str()),
-            false => tree_vertex,
+        match added.role {
+            VertexRole::Pool if *out_of_service && self.window.is_some() => TreeVertex { free: 0, ..added },
+            VertexRole::Pool => self.less_claims(TreeVertex { free: vertex.size, ..added }, vertex.path.as_str()),
+            VertexRole::Group(_) => self.less_claims(added, vertex.path.as_str()),
+            _ => added,
         }
     }
 
-    fn less_claims(&self, tree_vertex: TreeVertex<'a>, path: &str) -> TreeVertex<'a> {
+    /// Takes off what others have claimed of the vertex at `path` during the window.
+    fn less_claims(&self, vertex: TreeVertex<'a>, path: &str) -> TreeVertex<'a> {
         let (Some(window), PlanContext { calendar, now, .. }) = (self.window, self.query.context) else {
-            return tree_vertex;
+            return vertex;
         };
         let idle = calendar.claims_during(path, window, now).next().is_none();
-        TreeVertex { free: calendar.pool_free(path, tree_vertex.free, window, now), idle, ..tree_vertex }
+        TreeVertex { free: calendar.pool_free(path, vertex.free, window, now), idle, ..vertex }
     }
 
-    /// Adds the group at `path` and those above it, if they are not there yet.
-    fn group(&mut self, path: berth_ledger::VertexPath) -> usize {
+    /// Adds the group at `path` and those above it, if they are not there yet. Returns its position.
+    fn group(&mut self, path: VertexPath) -> usize {
         if let Some(&known) = self.groups.get(path.as_str()) {
             return known;
         }
         let parent = path.parent().map_or(Tree::TOP, |parent| self.group(parent));
         let (text, role) = (path.to_string(), VertexRole::Group(path));
-        let tree_vertex = match self.graph.position(&text) {
-            Some(at) => self.described(at, role),
+        let added = match self.graph.position(&text) {
+            Some(at) => self.vertex_from_graph(at, role),
             None => self.less_claims(TreeVertex::new(kinds::RACK, role, natural_order(&text).1), &text),
         };
-        let at = self.tree.add(parent, tree_vertex);
+        let at = self.tree.add(parent, added);
         self.groups.insert(text, at);
         at
     }
@@ -110,50 +112,46 @@ impl<'a> Builder<'a, '_> {
         for group in vertices.iter().filter(|graph_vertex| graph_vertex.role == GraphRole::Group) {
             for &pool in group.children.iter().filter(|&&child| vertices[child].role == GraphRole::Pool) {
                 let parent = self.group(group.vertex.path.clone());
-                self.tree.add(parent, self.described(pool, VertexRole::Pool));
+                self.tree.add(parent, self.vertex_from_graph(pool, VertexRole::Pool));
             }
         }
     }
 
     fn add_node(&mut self, node: &'a Node, is_usable: bool) {
         let (spec, outline) = (&node.spec, &self.query.outline);
-        let vertex = self.graph.position_of_node(&spec.name);
-        let is_described = vertex.is_some_and(|at| self.graph.lists_cores(at));
+        let graph_position = self.graph.position_of_node(&spec.name);
+        let is_described = graph_position.is_some_and(|at| self.graph.lists_cores(at));
         let in_rack = is_described || outline.levels.racks;
         let parent = self.group(if in_rack { self.graph.group_of(spec) } else { self.graph.root_path() });
 
-        let mut inside = self.inside(node);
-        let idle = inside.busy == Devices::default();
-        self.keep_bookable(&mut inside, is_described);
-        let is_offered = is_usable && !inside.free.cores.is_empty() && (idle || !outline.whole_nodes);
-        let tree_vertex = match vertex {
-            Some(at) if is_described => self.described(at, VertexRole::Node),
-            _ => TreeVertex {
-                graph_position: vertex,
-                ..TreeVertex::new(kinds::NODE, VertexRole::Node, natural_order(spec.name.as_str()).1)
-            },
+        let mut devices = self.devices_of(node);
+        let idle = devices.busy == Devices::default();
+        self.keep_bookable(&mut devices, is_described);
+        let is_offered = is_usable && !devices.free.cores.is_empty() && (idle || !outline.whole_nodes);
+        let vertex = match graph_position {
+            Some(at) if is_described => self.vertex_from_graph(at, VertexRole::Node),
+            _ => {
+                let (_, number) = natural_order(spec.name.as_str());
+                TreeVertex { graph_position, ..TreeVertex::new(kinds::NODE, VertexRole::Node, number) }
+            }
         };
-        let weight = self.weight(&inside, &spec.bookable_cores());
-        let tree_vertex =
-            TreeVertex { free: is_offered.into(), idle, weight, node: Some(self.tree.nodes.len()), ..tree_vertex };
-        let tree_vertex = self.tree.add(parent, tree_vertex);
-        let is_taken = weight == 0 && self.is_taken(&inside);
-        self.tree.nodes.push(OfferedNode {
-            node,
-            tree_position: tree_vertex,
-            free: inside.free.clone(),
-            is_described,
-            is_taken,
-        });
-        if is_offered && !is_described {
-            self.add_own_parts(tree_vertex, &inside);
+        let weight = self.weight(&devices, &spec.bookable_cores());
+        let vertex = TreeVertex { free: is_offered.into(), idle, weight, node: Some(self.tree.nodes.len()), ..vertex };
+        let tree_position = self.tree.add(parent, vertex);
+        let is_taken = weight == 0 && self.is_taken(&devices);
+        self.tree.nodes.push(OfferedNode { node, tree_position, free: devices.free.clone(), is_described, is_taken });
+        if !is_offered {
+            return;
         }
-        if let Some(vertex) = vertex.filter(|_| is_offered) {
-            self.add_described_parts(tree_vertex, vertex, &mut inside);
+        if !is_described {
+            self.add_own_parts(tree_position, &devices);
+        }
+        if let Some(graph_position) = graph_position {
+            self.add_described_parts(tree_position, graph_position, &mut devices);
         }
     }
 
-    fn inside(&self, node: &'a Node) -> NodeDevices<'a> {
+    fn devices_of(&self, node: &'a Node) -> NodeDevices<'a> {
         let (context, spec) = (self.query.context, &node.spec);
         let (timeline, all) = (context.calendar.timeline(&spec.name), Devices::all_of(spec));
         let Some((window, timeline)) = self.window.zip(timeline) else {
@@ -171,14 +169,16 @@ impl<'a> Builder<'a, '_> {
         NodeDevices { spec, timeline: Some(timeline), free, busy }
     }
 
-    /// Drops the cores that the site's unit, or the memory that comes with them by default, rules out.
+    /// Drops the free cores that cannot be booked: those whose default memory is not free, and, where sockets are handed
+    /// out whole, those on a socket that is partly in use.
     fn keep_bookable(&self, NodeDevices { spec, free, busy, .. }: &mut NodeDevices, is_described: bool) {
         let policy = self.query.context.policy;
-        let by_default = !is_described && !self.query.outline.holds_memory && busy.memory_mib > 0;
-        if let Some(memory_mib) = Some(spec.memory_mib).filter(|&memory_mib| by_default && memory_mib > 0) {
+        let gets_default_memory = !is_described && !self.query.outline.holds_memory;
+        if gets_default_memory && busy.memory_mib > 0 && spec.memory_mib > 0 {
             let affordable = match policy.default_memory {
+                // The most cores whose share of the memory, rounded down, is free.
                 DefaultMemory::Share => {
-                    ((free.memory_mib + 1) * u64::from(spec.bookable_cores().len()) - 1) / memory_mib
+                    ((free.memory_mib + 1) * u64::from(spec.bookable_cores().len()) - 1) / spec.memory_mib
                 }
                 DefaultMemory::Node => 0,
             };
@@ -192,8 +192,9 @@ impl<'a> Builder<'a, '_> {
         }
     }
 
-    fn weight(&self, inside: &NodeDevices, cores: &BitSet) -> u64 {
-        let Some(timeline) = inside.timeline.filter(|_| self.query.ranking.spreads()) else { return UNTOUCHED };
+    /// How many of `cores` are free now, or `UNTOUCHED` if none has ever been held. Only the policies that spread ask.
+    fn weight(&self, devices: &NodeDevices, cores: &BitSet) -> u64 {
+        let Some(timeline) = devices.timeline.filter(|_| self.query.ranking.spreads()) else { return UNTOUCHED };
         if timeline.holds().iter().all(|hold| hold.devices.cores.first_common(cores).is_none()) {
             return UNTOUCHED;
         }
@@ -202,115 +203,131 @@ impl<'a> Builder<'a, '_> {
         free.iter().filter(|&core| cores.contains(core)).count() as u64
     }
 
+    /// Whether one allocation holds the whole node now.
     fn is_taken(&self, NodeDevices { spec, timeline, .. }: &NodeDevices) -> bool {
         let now = self.query.context.now;
         let instant = Window::starting(now, Span::from_millis(1));
         timeline.is_some_and(|timeline| timeline.holds_during(instant, now).any(|hold| hold.holds_whole_node(spec)))
     }
 
-    /// Returns the cores below `vertex`.
-    fn add_described_parts(&mut self, parent: usize, vertex: usize, inside: &mut NodeDevices) -> BitSet {
+    /// Adds what the graph has below its `vertex`, and returns the cores among that.
+    fn add_described_parts(&mut self, parent: usize, vertex: usize, devices: &mut NodeDevices) -> BitSet {
         let mut cores = BitSet::default();
         for &child in &self.graph.vertices()[vertex].children {
             let graph_vertex = &self.graph.vertices()[child];
-            let tree_vertex = match graph_vertex.role {
+            let added = match graph_vertex.role {
                 GraphRole::Core(index) => {
                     cores.insert(index);
-                    device(self.described(child, VertexRole::Core(index)), inside)
+                    with_device_state(self.vertex_from_graph(child, VertexRole::Core(index)), devices)
                 }
-                GraphRole::Gpu(slot) => device(self.described(child, VertexRole::Gpu(slot)), inside),
-                GraphRole::Pool => {
-                    within_free_memory(self.described(child, VertexRole::Pool), &graph_vertex.vertex.unit, inside)
+                GraphRole::Gpu(slot) => {
+                    with_device_state(self.vertex_from_graph(child, VertexRole::Gpu(slot)), devices)
                 }
-                _ => self.described(child, VertexRole::Part),
+                GraphRole::Pool => within_free_memory(
+                    self.vertex_from_graph(child, VertexRole::Pool),
+                    &graph_vertex.vertex.unit,
+                    devices,
+                ),
+                _ => self.vertex_from_graph(child, VertexRole::Part),
             };
-            let at = self.tree.add(parent, tree_vertex);
+            let at = self.tree.add(parent, added);
             if graph_vertex.role == GraphRole::Part {
-                let below = self.add_described_parts(at, child, inside);
-                self.tree.vertices[at].weight = self.weight(inside, &below);
+                let below = self.add_described_parts(at, child, devices);
+                self.tree.vertices[at].weight = self.weight(devices, &below);
                 below.iter().for_each(|core| cores.insert(core));
             }
         }
         cores
     }
 
-    fn add_own_parts(&mut self, node: usize, inside: &NodeDevices) {
-        let (spec, levels) = (inside.spec, &self.query.outline.levels);
-        let (cores, count) = (&spec.topology.cores, spec.topology.sockets());
+    /// Adds the sockets, cores, GPUs and memory of a node that the graph does not describe.
+    fn add_own_parts(&mut self, node: usize, devices: &NodeDevices) {
+        let (spec, levels) = (devices.spec, &self.query.outline.levels);
+        let (cores, socket_count) = (&spec.topology.cores, spec.topology.sockets());
         let mut sockets = Vec::new();
-        for socket in (0..count).filter(|_| levels.sockets) {
-            let own: BitSet =
-                (0..).zip(cores).filter(|(_, core)| core.socket == socket).map(|(index, _)| index).collect();
-            let (weight, idle) = (self.weight(inside, &own), own.first_common(&inside.busy.cores).is_none());
-            let free = own.first_common(&inside.free.cores).is_some().into();
-            sockets.push(self.tree.add(
-                node,
-                TreeVertex { weight, idle, free, ..TreeVertex::new(kinds::SOCKET, VertexRole::Part, socket.into()) },
-            ));
+        for socket in (0..socket_count).filter(|_| levels.sockets) {
+            let on_socket = (0..).zip(cores).filter(|(_, core)| core.socket == socket);
+            let own: BitSet = on_socket.map(|(index, _)| index).collect();
+            let vertex = TreeVertex {
+                weight: self.weight(devices, &own),
+                idle: own.is_disjoint(&devices.busy.cores),
+                free: u64::from(!own.is_disjoint(&devices.free.cores)),
+                ..TreeVertex::new(kinds::SOCKET, VertexRole::Part, socket.into())
+            };
+            sockets.push(self.tree.add(node, vertex));
         }
         let parent = |in_socket: bool, socket: u32| if in_socket { sockets[socket as usize] } else { node };
-        let (core_order, gpu_order) = affinity::order(spec, &inside.free, self.query.outline.slot_shape);
+        let (core_order, gpu_order) = affinity::order(spec, &devices.free, self.query.outline.slot_shape);
         for index in core_order {
             let core = &cores[index as usize];
-            let tree_vertex = TreeVertex::new(kinds::CORE, VertexRole::Core(index), index.into());
-            self.tree.add(parent(levels.cores_in_sockets, core.socket), device(tree_vertex, inside));
+            let vertex = TreeVertex::new(kinds::CORE, VertexRole::Core(index), index.into());
+            self.tree.add(parent(levels.cores_in_sockets, core.socket), with_device_state(vertex, devices));
         }
         for slot in gpu_order {
             let gpu = &spec.gpus[slot as usize];
-            let spread_evenly = slot * count / spec.gpus.len() as u32;
-            let socket = gpu.near_cores.iter().next().map_or(spread_evenly, |core| cores[core as usize].socket);
-            let tree_vertex = TreeVertex::new(kinds::GPU, VertexRole::Gpu(slot), gpu.index.into());
-            self.tree.add(parent(levels.gpus_in_sockets, socket), device(tree_vertex, inside));
+            // GPUs whose near cores are unknown are divided evenly among the sockets.
+            let assumed_socket = slot * socket_count / spec.gpus.len() as u32;
+            let socket = gpu.near_cores.iter().next().map_or(assumed_socket, |core| cores[core as usize].socket);
+            let vertex = TreeVertex::new(kinds::GPU, VertexRole::Gpu(slot), gpu.index.into());
+            self.tree.add(parent(levels.gpus_in_sockets, socket), with_device_state(vertex, devices));
         }
-        let parts = if levels.memory_in_sockets { count } else { 1 };
+        let parts = if levels.memory_in_sockets { socket_count } else { 1 };
         for part in 0..parts {
-            let free = inside.free.memory_mib.min(NodeSpec::MAX_MEMORY_MIB) / u64::from(parts);
-            let tree_vertex = TreeVertex { free, ..TreeVertex::new(kinds::MEMORY, VertexRole::Memory, part.into()) };
-            self.tree.add(parent(levels.memory_in_sockets, part), tree_vertex);
+            let free = devices.free.memory_mib.min(NodeSpec::MAX_MEMORY_MIB) / u64::from(parts);
+            let added = TreeVertex { free, ..TreeVertex::new(kinds::MEMORY, VertexRole::Memory, part.into()) };
+            self.tree.add(parent(levels.memory_in_sockets, part), added);
         }
     }
 }
 
-fn device<'a>(tree_vertex: TreeVertex<'a>, NodeDevices { free, busy, .. }: &NodeDevices) -> TreeVertex<'a> {
-    let (is_free, is_busy) = match tree_vertex.role {
+/// Marks the vertex of a core or a GPU as free, busy or neither.
+fn with_device_state<'a>(vertex: TreeVertex<'a>, NodeDevices { free, busy, .. }: &NodeDevices) -> TreeVertex<'a> {
+    let (is_free, is_busy) = match vertex.role {
         VertexRole::Core(index) => (free.cores.contains(index), busy.cores.contains(index)),
         VertexRole::Gpu(slot) => (free.gpus.contains(slot), busy.gpus.contains(slot)),
-        _ => return tree_vertex,
+        _ => return vertex,
     };
-    TreeVertex { free: is_free.into(), idle: !is_busy, ..tree_vertex }
+    TreeVertex { free: is_free.into(), idle: !is_busy, ..vertex }
 }
 
 /// Flat jobs hold a node's memory without naming vertices, so the vertices offer no more than the node has left.
-fn within_free_memory<'a>(tree_vertex: TreeVertex<'a>, unit: &str, inside: &mut NodeDevices) -> TreeVertex<'a> {
-    let Some(mib) = memory_mib(tree_vertex.free, unit).filter(|_| tree_vertex.kind == kinds::MEMORY) else {
-        return tree_vertex;
+fn within_free_memory<'a>(vertex: TreeVertex<'a>, unit: &str, devices: &mut NodeDevices) -> TreeVertex<'a> {
+    let Some(mib) = memory_mib(vertex.free, unit).filter(|_| vertex.kind == kinds::MEMORY) else {
+        return vertex;
     };
-    match inside.free.memory_mib.checked_sub(mib) {
+    match devices.free.memory_mib.checked_sub(mib) {
         Some(left) => {
-            inside.free.memory_mib = left;
-            tree_vertex
+            devices.free.memory_mib = left;
+            vertex
         }
-        None => TreeVertex { free: 0, idle: false, ..tree_vertex },
+        None => TreeVertex { free: 0, idle: false, ..vertex },
     }
 }
 
-/// What is above a busy vertex is not idle, and a group weighs as many nodes as nobody has taken, however full they are.
+/// Passes two facts from the leaves to the root. A vertex above a busy one is not idle. A group with a node that has
+/// been used weighs as many of its nodes as nobody holds whole, however full they are.
 fn sum_upwards(tree: &mut Tree) {
-    let mut below = vec![(false, 0); tree.vertices.len()];
+    #[derive(Clone, Copy, Default)]
+    struct Below {
+        touched: bool,
+        untaken_nodes: u64,
+    }
+    let mut below = vec![Below::default(); tree.vertices.len()];
     for at in (1..tree.vertices.len()).rev() {
-        let tree_vertex = &mut tree.vertices[at];
-        let (touched, free_nodes) = match tree_vertex.role {
-            VertexRole::Node => (
-                tree_vertex.weight != UNTOUCHED,
-                u64::from(tree_vertex.node.is_some_and(|node| !tree.nodes[node].is_taken)),
-            ),
+        let vertex = &mut tree.vertices[at];
+        let own = match vertex.role {
+            VertexRole::Node => Below {
+                touched: vertex.weight != UNTOUCHED,
+                untaken_nodes: vertex.node.is_some_and(|node| !tree.nodes[node].is_taken).into(),
+            },
             _ => below[at],
         };
-        if touched && matches!(tree_vertex.role, VertexRole::Group(_)) {
-            tree_vertex.weight = free_nodes;
+        if own.touched && matches!(vertex.role, VertexRole::Group(_)) {
+            vertex.weight = own.untaken_nodes;
         }
-        let (parent, idle) = (tree_vertex.parent, tree_vertex.idle);
+        let (parent, idle) = (vertex.parent, vertex.idle);
         tree.vertices[parent].idle &= idle;
-        below[parent] = (below[parent].0 || touched, below[parent].1 + free_nodes);
+        below[parent].touched |= own.touched;
+        below[parent].untaken_nodes += own.untaken_nodes;
     }
 }

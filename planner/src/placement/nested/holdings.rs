@@ -6,11 +6,11 @@ use berth_ledger::{
     AllocationUnit, BitSet, Claim, Claims, DefaultMemory, Devices, Share, UseMode, VertexPath, kinds, memory_mib,
 };
 
-use super::error::MatchError;
 use super::matcher::BranchMatch;
 use super::query::Query;
 use super::seats;
 use super::tree::{OfferedNode, Tree, VertexRole};
+use crate::placement::match_error::MatchError;
 use crate::placement::topology::held_gpu;
 
 pub(super) struct Matched {
@@ -35,8 +35,10 @@ struct Held {
 
 struct Holdings<'t> {
     tree: &'t Tree<'t>,
+    /// What the allocation keeps from others, by position in the tree.
     held: BTreeMap<usize, Held>,
-    /// What is exclusive only through a slot blocks all below it, but lists just what was asked for.
+    /// What its listing names. A vertex that is exclusive only because it is in a slot holds all that is below it, but
+    /// lists only what was asked for.
     listed: BTreeMap<usize, Held>,
 }
 
@@ -44,8 +46,7 @@ pub(super) fn of(query: &Query, tree: &Tree, found: &[BranchMatch]) -> Result<Ma
     let mut holdings = Holdings { tree, held: BTreeMap::new(), listed: BTreeMap::new() };
     found.iter().for_each(|found| holdings.take(found));
     if query.outline.whole_nodes {
-        let nodes: BTreeSet<_> =
-            holdings.held.keys().filter_map(|&tree_vertex| tree.vertices[tree_vertex].node).collect();
+        let nodes: BTreeSet<_> = holdings.held.keys().filter_map(|&at| tree.vertices[at].node).collect();
         nodes.into_iter().for_each(|node| holdings.take_all(tree.nodes[node].tree_position, true));
     }
     let mut devices = holdings.devices(query);
@@ -57,8 +58,11 @@ pub(super) fn of(query: &Query, tree: &Tree, found: &[BranchMatch]) -> Result<Ma
     for (node, devices) in &mut devices {
         let (offered, mut task_groups) = (&tree.nodes[*node], groups.remove(node).unwrap_or_default());
         let spec = &offered.node.spec;
+        // A task group names its GPUs by their position in the share, not by their slot on the node.
         let position = |slot| devices.gpus.iter().take_while(|&held| held < slot).count() as u32;
-        task_groups.iter_mut().for_each(|group| group.gpus = group.gpus.iter().map(position).collect());
+        for group in &mut task_groups {
+            group.gpus = group.gpus.iter().map(position).collect();
+        }
 
         shares.push(Share {
             node: spec.name.clone(),
@@ -71,7 +75,7 @@ pub(super) fn of(query: &Query, tree: &Tree, found: &[BranchMatch]) -> Result<Ma
             binding: Default::default(),
         });
     }
-    // A batch job's files are read on its first node, so that one has tasks.
+    // A batch job's files are read on its first node, so a node with tasks must come first.
     shares.sort_by_cached_key(|share| (share.tasks == 0, share.node.clone()));
     Ok(Matched { shares, claims: holdings.claims(query), listed: holdings.listing(query) })
 }
@@ -79,8 +83,8 @@ pub(super) fn of(query: &Query, tree: &Tree, found: &[BranchMatch]) -> Result<Ma
 impl Holdings<'_> {
     fn take(&mut self, found: &BranchMatch) {
         found.inside.iter().for_each(|inner| self.take(inner));
-        let (tree_vertex, exclusive) = (&self.tree.vertices[found.vertex], found.use_mode == UseMode::Exclusive);
-        match tree_vertex.role {
+        let (vertex, exclusive) = (&self.tree.vertices[found.vertex], found.use_mode == UseMode::Exclusive);
+        match vertex.role {
             _ if found.branch.is_slot() || found.use_mode == UseMode::PassThrough => {}
             VertexRole::Top | VertexRole::Group(_) | VertexRole::Node | VertexRole::Part if !exclusive => {}
             VertexRole::Top | VertexRole::Group(_) | VertexRole::Node | VertexRole::Part => {
@@ -90,51 +94,54 @@ impl Holdings<'_> {
             VertexRole::Core(_) | VertexRole::Gpu(_) | VertexRole::Pool | VertexRole::Memory => {
                 for table in [&mut self.held, &mut self.listed] {
                     let held = table.entry(found.vertex).or_default();
-                    held.amount = held.amount.saturating_add(found.vertex_amount(self.tree)).min(tree_vertex.free);
+                    held.amount = held.amount.saturating_add(found.vertex_amount(self.tree)).min(vertex.free);
                     held.exclusive |= exclusive;
                 }
             }
         }
     }
 
+    /// Holds the vertex at `top` exclusively, with all that is free below it.
     fn take_all(&mut self, top: usize, is_listed: bool) {
+        let takes_node = self.tree.vertices[top].role != VertexRole::Part;
         for at in self.tree.within(top) {
-            let (tree_vertex, takes_node) = (&self.tree.vertices[at], self.tree.vertices[top].role != VertexRole::Part);
-            // Undescribed memory belongs to the node, however it is shown.
-            if tree_vertex.role != VertexRole::Memory {
-                let all = Held { amount: tree_vertex.free, exclusive: true };
+            let vertex = &self.tree.vertices[at];
+            let all = Held { amount: vertex.free, exclusive: true };
+            if vertex.role != VertexRole::Memory {
                 self.held.insert(at, all);
-                self.listed.extend(is_listed.then_some((at, all)));
-            } else if let Some(node) = tree_vertex.node.filter(|_| takes_node) {
-                let tracked = self.tree.nodes[node].node.spec.memory_mib > 0;
-                self.held.extend(tracked.then_some((at, Held { amount: tree_vertex.free, exclusive: true })));
+                if is_listed {
+                    self.listed.insert(at, all);
+                }
+            } else if takes_node && vertex.node.is_some_and(|node| self.tree.nodes[node].node.spec.memory_mib > 0) {
+                // Memory that the graph does not describe belongs to the node, even where it is shown in a socket.
+                self.held.insert(at, all);
             }
         }
     }
 
-    /// By node. Whatever is held there needs a core to use it, and the site's unit rounds the cores up.
+    /// The devices held on each node. Every such node gets at least one core, and the allocation unit rounds cores up.
     fn devices(&self, query: &Query) -> BTreeMap<usize, Devices> {
         let mut nodes: BTreeMap<usize, Devices> = BTreeMap::new();
         for (&at, held) in &self.held {
-            let tree_vertex = &self.tree.vertices[at];
-            let Some(devices) = tree_vertex.node.map(|node| nodes.entry(node).or_default()) else { continue };
-            match tree_vertex.role {
+            let vertex = &self.tree.vertices[at];
+            let Some(devices) = vertex.node.map(|node| nodes.entry(node).or_default()) else { continue };
+            match vertex.role {
                 VertexRole::Core(index) => devices.cores.insert(index),
                 VertexRole::Gpu(slot) => devices.gpus.insert(slot),
                 VertexRole::Memory => devices.memory_mib += held.amount,
-                VertexRole::Pool if tree_vertex.kind == kinds::MEMORY => {
-                    let unit = tree_vertex
-                        .graph_position
-                        .map_or("", |vertex| &query.context.fleet.graph().vertices()[vertex].vertex.unit);
+                VertexRole::Pool if vertex.kind == kinds::MEMORY => {
+                    let graph = query.context.fleet.graph();
+                    let unit = vertex.graph_position.map_or("", |at| &graph.vertices()[at].vertex.unit);
                     devices.memory_mib += memory_mib(held.amount, unit).unwrap_or(0);
                 }
                 _ => {}
             }
         }
         for (&node, devices) in &mut nodes {
-            let OfferedNode { node, free, tree_position: tree_vertex, .. } = &self.tree.nodes[node];
+            let OfferedNode { node, free, tree_position, .. } = &self.tree.nodes[node];
             let socket = |core: u32| node.spec.topology.cores[core as usize].socket;
-            if self.held.contains_key(tree_vertex) {
+            let holds_whole_node = self.held.contains_key(tree_position);
+            if holds_whole_node {
                 (devices.cores, devices.gpus) = (free.cores.clone(), free.gpus.clone());
             } else if devices.cores.is_empty() {
                 devices.cores = free.cores.iter().take(1).collect();
@@ -150,29 +157,27 @@ impl Holdings<'_> {
     fn claims(&self, query: &Query) -> Claims {
         let mut claims = Claims::default();
         for (&at, &Held { amount, exclusive }) in &self.held {
-            let tree_vertex = &self.tree.vertices[at];
-            let vertex =
-                tree_vertex.graph_position.map(|vertex| &query.context.fleet.graph().vertices()[vertex].vertex);
-            let (list, path) = match (&tree_vertex.role, vertex) {
+            let vertex = &self.tree.vertices[at];
+            let in_graph = vertex.graph_position.map(|at| &query.context.fleet.graph().vertices()[at].vertex);
+            let (list, path) = match (&vertex.role, in_graph) {
                 (VertexRole::Group(path), _) => (&mut claims.groups, path),
-                (VertexRole::Pool, Some(vertex)) => (&mut claims.pools, &vertex.path),
+                (VertexRole::Pool, Some(pool)) => (&mut claims.pools, &pool.path),
                 _ => continue,
             };
-            let kind = tree_vertex.kind.parse().expect("the types of vertices are valid names");
+            let kind = vertex.kind.parse().expect("the types of vertices are valid names");
             list.push(Claim { path: path.clone(), kind, amount, exclusive });
         }
         claims
     }
 
+    /// The listed vertices and those above them, in the graph's order. Vertices that the graph lacks are left out.
     fn listing(&self, query: &Query) -> Vec<MatchedVertex> {
         let mut all = self.listed.clone();
-        for above in self.listed.keys().flat_map(|&tree_vertex| self.tree.above(tree_vertex)) {
+        for above in self.listed.keys().flat_map(|&at| self.tree.above(at)) {
             all.entry(above).or_insert(Held { amount: 1, exclusive: false });
         }
         let vertices = query.context.fleet.graph().vertices();
-        let described = all
-            .into_iter()
-            .filter_map(|(tree_vertex, held)| Some((self.tree.vertices[tree_vertex].graph_position?, held)));
+        let described = all.into_iter().filter_map(|(at, held)| Some((self.tree.vertices[at].graph_position?, held)));
         let in_graph_order: BTreeMap<_, _> = described.collect();
         let listed = |(at, Held { amount, exclusive }): (usize, Held)| MatchedVertex {
             path: vertices[at].vertex.path.clone(),

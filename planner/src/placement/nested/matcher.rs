@@ -1,13 +1,13 @@
-//! Picks from a tree what a request's branches ask for: from the leaves upward, the best for each count, and with no
-//! backtracking.
+//! Picks from a tree what a request's branches ask for. It works from the leaves upward, takes the best candidates for
+//! each count, and never backtracks.
 
 use std::collections::{BTreeMap, VecDeque};
 
 use berth_ledger::{Branch, UseMode, memory_mib};
 
-use super::error::{MatchError, Shortfall};
 use super::ranking::Ranking;
 use super::tree::{Tree, VertexRole};
+use crate::placement::match_error::{MatchError, Shortfall};
 
 /// Bounds the time and memory of one match. A million cores in slots of one need two million.
 const MAX_CANDIDATES: u64 = 4_000_000;
@@ -35,16 +35,24 @@ struct Mark {
     drawn: i128,
 }
 
+/// What is being looked for below one vertex.
 #[derive(Clone, Copy)]
 struct BranchQuery<'a> {
     branch: &'a Branch,
     use_mode: UseMode,
-    /// Levels above the first type asked for may be left out. After that none may.
+    /// A request may leave out the levels above the first type that it names, but none below that.
     skips_levels: bool,
-    /// No more than this is of any use.
+    /// The largest count that the branch can use.
     most: u64,
-    /// How many slots share a vertex's children, where a slot's counts are ranges.
+    /// Among how many slots a vertex's children are divided. It matters where a slot's counts are ranges.
     sharing: u64,
+}
+
+/// The places that had too little of one branch.
+#[derive(Default)]
+struct ShortPlaces {
+    count: u64,
+    max_found: u64,
 }
 
 pub(super) struct Matcher<'a, 't> {
@@ -52,8 +60,8 @@ pub(super) struct Matcher<'a, 't> {
     ranking: Ranking,
     marks: Vec<Mark>,
     candidates_left: u64,
-    /// By the type asked for, its least count and the type that was to contain it: how many fell short, and their most.
-    shortfalls: BTreeMap<(&'a str, u64, &'t str), (u64, u64)>,
+    /// By the type asked for, its least count, and the type that was to contain it.
+    shortfalls: BTreeMap<(&'a str, u64, &'t str), ShortPlaces>,
 }
 
 impl<'a, 't> Matcher<'a, 't> {
@@ -66,6 +74,7 @@ impl<'a, 't> Matcher<'a, 't> {
         self.satisfy(Tree::TOP, branches, UseMode::PassThrough)
     }
 
+    /// Matches all of `branches` below the vertex at `at`. It leaves the marks as it found them.
     fn satisfy(&mut self, at: usize, branches: &'a [Branch], above: UseMode) -> Option<Vec<BranchMatch<'a>>> {
         if let [branch] = branches {
             return self.best(at, branch, above);
@@ -83,7 +92,7 @@ impl<'a, 't> Matcher<'a, 't> {
         is_complete.then_some(all)
     }
 
-    /// The largest count that fits, from the best candidates. The last pool is split.
+    /// Takes the largest count that fits, from the best candidates. The last of them is split if it is a pool.
     fn best(&mut self, at: usize, branch: &'a Branch, above: UseMode) -> Option<Vec<BranchMatch<'a>>> {
         let (least, skips_levels) = (branch.count.min_value(), at == Tree::TOP);
         let sharing = if skips_levels && !branch.with.iter().all(is_exact) { 1 } else { least };
@@ -95,6 +104,7 @@ impl<'a, 't> Matcher<'a, 't> {
             sharing,
         };
         let mut candidates = self.candidates(at, branch_query);
+        // Slots with ranges inside may have grown too large to be enough in number. Sharing among more shrinks them.
         while branch.is_slot() && total(&candidates) < least && branch_query.sharing < least {
             branch_query.sharing = branch_query.sharing.saturating_mul(2).min(least);
             candidates = self.candidates(at, branch_query);
@@ -112,22 +122,23 @@ impl<'a, 't> Matcher<'a, 't> {
         Some(candidates)
     }
 
+    /// The instances of a branch below the vertex at `at`, in the order of the walk.
     fn candidates(&mut self, at: usize, branch_query: BranchQuery<'a>) -> Vec<BranchMatch<'a>> {
         let (tree, branch) = (self.tree, branch_query.branch);
         let mut found = if branch.is_slot() { self.slots_at(at, branch_query) } else { Vec::new() };
         let mut amount = total(&found);
         for &child in &tree.vertices[at].children {
-            let (tree_vertex, before) = (&tree.vertices[child], found.len());
+            let (vertex, before) = (&tree.vertices[child], found.len());
             if self.ranking.stops_early() && amount >= branch_query.most {
                 break;
-            } else if tree_vertex.free == 0 || self.marks[child].exclusive_picks > 0 {
+            }
+            if vertex.free == 0 || self.marks[child].exclusive_picks > 0 {
                 continue;
-            } else if tree_vertex.kind == branch.kind.as_str() {
+            }
+            let may_look_inside = branch_query.skips_levels && !vertex.children.is_empty();
+            if vertex.kind == branch.kind.as_str() {
                 found.extend(self.instance(child, branch_query));
-            } else if branch_query.skips_levels
-                && !tree_vertex.children.is_empty()
-                && !has_member(branch, tree_vertex.kind)
-            {
+            } else if may_look_inside && !has_member(branch, vertex.kind) {
                 found.extend(self.candidates(child, branch_query));
             }
             amount = amount.saturating_add(total(&found[before..]));
@@ -135,34 +146,24 @@ impl<'a, 't> Matcher<'a, 't> {
         found
     }
 
-    fn instance(
-        &mut self,
-        tree_vertex: usize,
-        BranchQuery { branch, use_mode, .. }: BranchQuery<'a>,
-    ) -> Option<BranchMatch<'a>> {
+    /// Matches a branch to one vertex of its type, and its inner branches to what is below that vertex.
+    fn instance(&mut self, vertex: usize, branch_query: BranchQuery<'a>) -> Option<BranchMatch<'a>> {
+        let BranchQuery { branch, use_mode, .. } = branch_query;
         self.candidates_left = self.candidates_left.checked_sub(1)?;
-        let mut found = BranchMatch {
-            branch,
-            use_mode,
-            vertex: tree_vertex,
-            amount: 0,
-            score: self.ranking.score(self.tree, tree_vertex),
-            inside: vec![],
-        };
+        let score = self.ranking.score(self.tree, vertex);
+        let mut found = BranchMatch { branch, use_mode, vertex, amount: 0, score, inside: Vec::new() };
         found.amount = self.spare(&found);
         if found.amount == 0 {
             return None;
         }
-        found.inside = self.satisfy(tree_vertex, &branch.with, use_mode)?;
+        found.inside = self.satisfy(vertex, &branch.with, use_mode)?;
         Some(found)
     }
 
-    /// Cuts each member's candidates into bundles that reach its count, and pairs the first bundles, the second and so on.
-    fn slots_at(
-        &mut self,
-        at: usize,
-        BranchQuery { branch: slot, use_mode, most, sharing, skips_levels }: BranchQuery<'a>,
-    ) -> Vec<BranchMatch<'a>> {
+    /// Makes slots from the children of the vertex at `at`. Each member's candidates are cut into bundles that reach
+    /// its count. The first slot gets each member's first bundle, the second slot the second, and so on.
+    fn slots_at(&mut self, at: usize, slot_query: BranchQuery<'a>) -> Vec<BranchMatch<'a>> {
+        let BranchQuery { branch: slot, use_mode, most, sharing, skips_levels } = slot_query;
         let mut members = Vec::new();
         for branch in &slot.with {
             let sharing_inside = sharing.saturating_mul(branch.count.min_value());
@@ -175,8 +176,9 @@ impl<'a, 't> Matcher<'a, 't> {
             };
             let mut candidates = self.candidates(at, branch_query);
             let (available, least) = (total(&candidates), branch.count.min_value());
-            let Some(size) = branch.count.largest_within((available / sharing).max(least).min(available)) else {
-                // A vertex with none of the slot's members is only on the way to others.
+            let per_slot = (available / sharing).max(least).min(available);
+            let Some(size) = branch.count.largest_within(per_slot) else {
+                // A vertex that has none of the slot's members was only passed on the way down, so it is not reported.
                 let is_member = |&child: &usize| has_member(slot, self.tree.vertices[child].kind);
                 if !skips_levels || self.tree.vertices[at].children.iter().any(is_member) {
                     self.note_shortfall(at, branch, available);
@@ -205,7 +207,7 @@ impl<'a, 't> Matcher<'a, 't> {
         slots
     }
 
-    /// Moves one bundle into `slot`, and marks it. A pool goes whole unless it is drawn from.
+    /// Moves one bundle into `slot`, and marks it. Returns false if the candidates run out first.
     fn cut(&mut self, candidates: &mut VecDeque<BranchMatch<'a>>, size: u64, slot: &mut Vec<BranchMatch<'a>>) -> bool {
         let mut missing = size;
         while missing > 0 {
@@ -223,6 +225,7 @@ impl<'a, 't> Matcher<'a, 't> {
         true
     }
 
+    /// Whether a part of the vertex can be taken. Any other vertex goes whole.
     fn is_drawn(&self, found: &BranchMatch) -> bool {
         match self.tree.vertices[found.vertex].role {
             VertexRole::Memory => true,
@@ -233,17 +236,17 @@ impl<'a, 't> Matcher<'a, 't> {
 
     /// How much of a candidate the request's other picks leave, in its branch's units.
     fn spare(&self, found: &BranchMatch) -> u64 {
-        let (tree_vertex, mark) = (&self.tree.vertices[found.vertex], self.marks[found.vertex]);
-        let left = u64::try_from(i128::from(tree_vertex.free) - mark.drawn).unwrap_or(0);
+        let (vertex, mark) = (&self.tree.vertices[found.vertex], self.marks[found.vertex]);
+        let left = u64::try_from(i128::from(vertex.free) - mark.drawn).unwrap_or(0);
         match found.use_mode {
             _ if found.branch.is_slot() => found.inside.iter().all(|member| self.spare(member) >= member.amount).into(),
-            _ if tree_vertex.role == VertexRole::Memory => {
+            _ if vertex.role == VertexRole::Memory => {
                 left * 1024 / memory_mib(1024, &found.branch.unit).unwrap_or(u64::MAX)
             }
             _ if self.is_drawn(found) && mark.exclusive_picks == 0 => left,
             _ if mark.picks > 0 => 0,
-            UseMode::Exclusive if !tree_vertex.idle || mark.picks_below > 0 => 0,
-            _ => tree_vertex.free,
+            UseMode::Exclusive if !vertex.idle || mark.picks_below > 0 => 0,
+            _ => vertex.free,
         }
     }
 
@@ -251,34 +254,35 @@ impl<'a, 't> Matcher<'a, 't> {
     fn mark(&mut self, picks: &[BranchMatch], sign: i64) {
         for found in picks {
             self.mark(&found.inside, sign);
-            // What only has to exist is not used up.
-            if found.branch.is_slot() || found.use_mode == UseMode::PassThrough && found.inside.is_empty() {
+            let only_has_to_exist = found.use_mode == UseMode::PassThrough && found.inside.is_empty();
+            if found.branch.is_slot() || only_has_to_exist {
                 continue;
             }
-            let is_alone = found.use_mode == UseMode::Exclusive && !self.is_drawn(found);
+            let is_exclusive = found.use_mode == UseMode::Exclusive && !self.is_drawn(found);
             let mark = &mut self.marks[found.vertex];
             mark.picks += sign;
-            mark.exclusive_picks += sign * i64::from(is_alone);
+            mark.exclusive_picks += sign * i64::from(is_exclusive);
             mark.drawn += i128::from(sign) * i128::from(found.vertex_amount(self.tree));
             self.tree.above(found.vertex).for_each(|above| self.marks[above].picks_below += sign);
         }
     }
 
     fn note_shortfall(&mut self, at: usize, branch: &'a Branch, available: u64) {
-        // Having none of something follows from what was lacking inside it, and that says more.
+        // If none was found because something inside it was lacking, that inner shortfall tells the user more.
         if available == 0 && self.shortfalls.keys().any(|&(kind, ..)| contains(branch, kind)) {
             return;
         }
         let key = (branch.kind.as_str(), branch.count.min_value(), self.tree.vertices[at].kind);
-        let (count, most) = self.shortfalls.entry(key).or_default();
-        (*count, *most) = (*count + 1, available.max(*most));
+        let places = self.shortfalls.entry(key).or_default();
+        places.count += 1;
+        places.max_found = places.max_found.max(available);
     }
 
     /// The most of a branch that any place had, among those that had some but too little.
     pub fn most_found(&self, branch: &Branch) -> Option<u64> {
         let asked = (branch.kind.as_str(), branch.count.min_value());
         let shortfalls = self.shortfalls.iter().filter(|&(&(kind, least, _), _)| (kind, least) == asked);
-        shortfalls.map(|(_, &(_, most))| most).max().filter(|&most| most > 0)
+        shortfalls.map(|(_, places)| places.max_found).max().filter(|&max_found| max_found > 0)
     }
 
     /// Why nothing matched: how many places each count ruled out, and the most that they had.
@@ -286,8 +290,12 @@ impl<'a, 't> Matcher<'a, 't> {
         if self.candidates_left == 0 {
             return MatchError::TooManyCandidates { max: MAX_CANDIDATES };
         }
-        let shortfalls = self.shortfalls.iter().map(|(&(kind, asked, container), &(containers, max_found))| {
-            Shortfall { container: container.to_owned(), containers, kind: kind.to_owned(), asked, max_found }
+        let shortfalls = self.shortfalls.iter().map(|(&(kind, asked, container), places)| Shortfall {
+            container: container.to_owned(),
+            containers: places.count,
+            kind: kind.to_owned(),
+            asked,
+            max_found: places.max_found,
         });
         MatchError::TooLittle(shortfalls.collect())
     }

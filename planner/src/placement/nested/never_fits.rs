@@ -9,27 +9,32 @@ use super::query::Query;
 use super::try_match::try_match;
 use crate::placement::error::NeverFitsError;
 use crate::placement::known_names::check_names;
-use crate::wording::counted;
+use crate::placement::obstacle::Obstacle;
 
 pub(super) fn check(query: &Query) -> Result<(), NeverFitsError> {
     let fleet = query.context.fleet;
     check_names(fleet, query.resources)?;
     check_types(query)?;
-    // Most requests fit on the first few nodes that are large enough.
+    // Most requests fit on the first few nodes that are large enough, so ever larger samples of those are tried first.
     let least_gpus = if let Need::Gpus(count) = query.outline.need { count as usize } else { 0 };
-    let (mut likely, mut nodes) =
-        (query.admitted().filter(|node| node.spec.gpus.len() >= least_gpus).peekable(), Vec::new());
+    let mut likely = query.admitted().filter(|node| node.spec.gpus.len() >= least_gpus).peekable();
+    let mut sample = Vec::new();
     while likely.peek().is_some() {
-        nodes.extend(likely.by_ref().take(3 * nodes.len() + 1));
-        if likely.peek().is_some() && try_match(query, FleetState::Idle, &nodes).is_ok() {
+        sample.extend(likely.by_ref().take(3 * sample.len() + 1));
+        if likely.peek().is_some() && try_match(query, FleetState::Idle, &sample).is_ok() {
             return Ok(());
         }
     }
     let nodes = Vec::from_iter(query.admitted());
     let Err(error) = try_match(query, FleetState::Idle, &nodes) else { return Ok(()) };
-    let ruled_out = Some(fleet.nodes().len() - nodes.len()).filter(|&count| count > 0);
-    let ruled_out = ruled_out.map(|count| format!("its constraints rule out {}", counted(count as u64, "node")));
-    let obstacles = ruled_out.into_iter().chain(error.obstacles().into_iter().filter(|_| !nodes.is_empty())).collect();
+    let mut obstacles = Vec::new();
+    let ruled_out = fleet.nodes().len() - nodes.len();
+    if ruled_out > 0 {
+        obstacles.push(Obstacle::RuledOutByConstraints { nodes: ruled_out as u64 });
+    }
+    if !nodes.is_empty() {
+        obstacles.push(Obstacle::NoMatch(error));
+    }
     Err(NeverFitsError::TooLarge { asked: summary(&query.nested.branches), obstacles })
 }
 
@@ -52,7 +57,7 @@ fn check_types(query: &Query) -> Result<(), NeverFitsError> {
     }
 }
 
-/// Such as `node[2] > slot[4] > (core[8], gpu[1])`.
+/// The request in short, such as `node[2] > slot[4] > (core[8], gpu[1])`.
 pub(super) fn summary(branches: &[Branch]) -> String {
     let one = |branch: &Branch| {
         let more = if branch.count.is_exact() { "" } else { "+" };

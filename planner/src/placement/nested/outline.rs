@@ -2,7 +2,7 @@
 
 use berth_ledger::{Branch, GraphRole, Need, NestedRequest, Resources, UseMode, kinds};
 
-use super::affinity::SlotShape;
+use super::affinity::{SlotShape, saturating_u32};
 use super::ranking::Ranking;
 use crate::placement::context::PlanContext;
 
@@ -18,8 +18,9 @@ pub(super) struct Outline {
     pub wants_every_free_node: bool,
     /// Busy nodes matter too: to tell whether a group is idle, or how full it is.
     pub wants_every_node: bool,
+    /// The tree must include the pools that hang from groups.
     pub wants_pools: bool,
-    /// Only under the tight policy.
+    /// It is set only under the tight policy.
     pub slot_shape: Option<SlotShape>,
     pub levels: Levels,
 }
@@ -40,13 +41,17 @@ impl Outline {
         let mut named_claimable = branches.iter().filter(|(branch, ..)| graph.can_claim(branch.kind.as_str()));
         let (mut racks, mut holds_group, mut wants_pools) = (names(kinds::RACK), false, false);
         if named_claimable.any(|(branch, ..)| branch.kind.as_str() != kinds::MEMORY) {
-            for graph_vertex in graph.vertices().iter().filter(|graph_vertex| names(graph_vertex.vertex.kind.as_str()))
-            {
-                let in_group = |parent: usize| parent > 0 && graph.vertices()[parent].role == GraphRole::Group;
-                racks |= graph_vertex.role == GraphRole::Pool && graph_vertex.parent.is_some_and(in_group);
-                holds_group |=
-                    graph_vertex.role == GraphRole::Group && is_exclusive(&branches, graph_vertex.vertex.kind.as_str());
-                wants_pools |= graph_vertex.role == GraphRole::Pool;
+            let named_vertices = graph.vertices().iter().filter(|named| names(named.vertex.kind.as_str()));
+            let is_group_below_root = |at: usize| at > 0 && graph.vertices()[at].role == GraphRole::Group;
+            for named in named_vertices {
+                match named.role {
+                    GraphRole::Pool => {
+                        wants_pools = true;
+                        racks |= named.parent.is_some_and(is_group_below_root);
+                    }
+                    GraphRole::Group => holds_group |= is_exclusive(&branches, named.vertex.kind.as_str()),
+                    _ => {}
+                }
             }
         }
         holds_group |= is_exclusive(&branches, kinds::RACK) || is_exclusive(&branches, kinds::CLUSTER);
@@ -87,7 +92,7 @@ fn names_outside_sockets(branch: &Branch, kind: &str) -> bool {
         || branch.kind.as_str() != kinds::SOCKET && branch.with.iter().any(|inner| names_outside_sockets(inner, kind))
 }
 
-/// `None` if the branch uses no node.
+/// The least that a branch takes from any node that it uses. `None` if it uses no node.
 fn need(branch: &Branch, above: UseMode) -> Option<Need> {
     let (use_mode, kind) = (branch.use_mode(above), branch.kind.as_str());
     let is_device = |branch: &Branch| matches!(branch.kind.as_str(), kinds::CORE | kinds::GPU);
@@ -98,7 +103,7 @@ fn need(branch: &Branch, above: UseMode) -> Option<Need> {
         let inside = weakest(branch.with.iter().map(|inner| need(inner, use_mode)));
         return inside.or((is_device(branch) || kind == kinds::SOCKET).then_some(Need::Cores(1)));
     }
-    // All that is inside one of these lies on one node.
+    // This is a node, or it has cores or GPUs directly inside it. Either way, all that it contains lies on one node.
     let (mut cores, mut gpus) = (0u64, 0u64);
     let mut count = |inner: &Branch, use_mode, least| match inner.kind.as_str() {
         kinds::CORE if use_mode != UseMode::PassThrough => cores = cores.saturating_add(least),
@@ -106,10 +111,10 @@ fn need(branch: &Branch, above: UseMode) -> Option<Need> {
         _ => {}
     };
     branch.with.iter().for_each(|inner| inner.walk(use_mode, 1, &mut count));
-    let narrow = |count: u64| u32::try_from(count).unwrap_or(u32::MAX);
-    Some(if gpus > 0 { Need::Gpus(narrow(gpus)) } else { Need::Cores(narrow(cores.max(1))) })
+    Some(if gpus > 0 { Need::Gpus(saturating_u32(gpus)) } else { Need::Cores(saturating_u32(cores.max(1))) })
 }
 
+/// A need that each of these implies: their own if they agree, and otherwise one core.
 fn weakest(needs: impl Iterator<Item = Option<Need>>) -> Option<Need> {
     needs.flatten().reduce(|one, other| if one == other { one } else { Need::Cores(1) })
 }

@@ -14,7 +14,7 @@ pub(super) struct Query<'a> {
     pub nested: &'a NestedRequest,
     pub outline: Outline,
     pub ranking: Ranking,
-    /// Empty unless the constraint asks for them.
+    /// Each node's Flux rank. It is empty unless the constraint names ranks.
     ranks: BTreeMap<&'a NodeName, u32>,
 }
 

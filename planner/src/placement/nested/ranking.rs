@@ -14,25 +14,26 @@ impl Ranking {
         self.0 == Tight
     }
 
-    /// Looks first at branches that nothing has been placed in, then at the emptiest.
+    /// Whether the walk looks first where nothing has been placed, and then where the most is free.
     pub fn spreads(self) -> bool {
         matches!(self.0, First | FirstNodeX)
     }
 
-    /// Each level looks no further once it has enough.
+    /// Whether each level stops looking once it has enough.
     pub fn stops_early(self) -> bool {
         self.is_tight() || self.spreads()
     }
 
     /// Scores follow ids, as Fluxion's do. The policy decides whether a low or a high one is better.
-    pub fn score(self, tree: &Tree, tree_vertex: usize) -> i128 {
-        let tree_vertex = &tree.vertices[tree_vertex];
-        let node = tree_vertex.node.filter(|_| !matches!(self.0, Low | High) && tree_vertex.role != VertexRole::Node);
-        // Large enough that one node fills before the next.
-        let bonus = node
-            .map(|node| &tree.vertices[tree.nodes[node].tree_position])
-            .map_or(0, |node| (i128::from(node.id) + 2) * 10_000 + (i128::from(node.serial) % 10_000 - 1).abs());
-        i128::from(tree_vertex.id) + 1 + bonus
+    pub fn score(self, tree: &Tree, at: usize) -> i128 {
+        let vertex = &tree.vertices[at];
+        let groups_by_node = !matches!(self.0, Low | High) && vertex.role != VertexRole::Node;
+        // A node's term outweighs the ids of all that is inside it, so that one node fills before the next.
+        let node_term = vertex.node.filter(|_| groups_by_node).map_or(0, |node| {
+            let node = &tree.vertices[tree.nodes[node].tree_position];
+            (i128::from(node.id) + 2) * 10_000 + (i128::from(node.serial) % 10_000 - 1).abs()
+        });
+        i128::from(vertex.id) + 1 + node_term
     }
 
     /// Best first. Ties keep the order of the walk.
@@ -48,12 +49,16 @@ impl Ranking {
 
     /// Puts every vertex's children in the order of the walk. The tight policy keeps the order of arrival.
     pub fn order_walk(self, tree: &mut Tree) {
-        for at in (0..tree.vertices.len()).filter(|_| !self.is_tight()) {
+        if self.is_tight() {
+            return;
+        }
+        for at in 0..tree.vertices.len() {
             let mut children = std::mem::take(&mut tree.vertices[at].children);
-            let tree_vertex = |child: &usize| &tree.vertices[*child];
-            match self.spreads() {
-                true => children.sort_by_key(|child| Reverse((tree_vertex(child).weight, tree_vertex(child).serial))),
-                false => children.sort_by_key(|child| (tree_vertex(child).graph_position, tree_vertex(child).serial)),
+            let vertices = &tree.vertices;
+            if self.spreads() {
+                children.sort_by_key(|&child| Reverse((vertices[child].weight, vertices[child].serial)));
+            } else {
+                children.sort_by_key(|&child| (vertices[child].graph_position, vertices[child].serial));
             }
             tree.vertices[at].children = children;
         }

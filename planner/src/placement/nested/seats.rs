@@ -6,21 +6,21 @@ use berth_ledger::{
     BitSet, Devices, NestedRequest, NodeSpec, Resources, TaskCount, TaskGroup, TaskSpec, UseMode, kinds,
 };
 
-use super::error::MatchError;
 use super::matcher::BranchMatch;
 use super::tree::{Tree, VertexRole};
+use crate::placement::match_error::MatchError;
 
 const MAX_TASKS_PER_NODE: u64 = (NodeSpec::MAX_CORES * NodeSpec::MAX_THREADS_PER_CORE) as u64;
 
-/// A slot's part of one node.
+/// The cores and GPUs that one slot has on one node. Tasks are placed on these.
 #[derive(Clone, Default)]
-struct Seat {
+struct SlotPart {
     node: usize,
     cores: BitSet,
     gpus: BitSet,
 }
 
-/// By node. The groups' GPUs go by their slot in the node's description.
+/// The task groups of each node. They name GPUs by their slots on the node.
 pub(super) fn task_groups(
     nested: &NestedRequest,
     tree: &Tree,
@@ -33,25 +33,26 @@ pub(super) fn task_groups(
     let mut spare = held.clone();
     for (command, spec) in (0..).zip(specs) {
         let slots: Vec<_> = slots(found, &spec.slot).into_iter().map(|slot| vertices_in(tree, slot)).collect();
-        let slots: Vec<_> = slots.iter().map(|vertices| (vertices, seats(tree, vertices, held))).collect();
-        for seat in slots.iter().flat_map(|(_, seats)| seats) {
-            let spare = spare.entry(seat.node).or_default();
-            spare.cores.subtract(&seat.cores);
-            spare.gpus.subtract(&seat.gpus);
+        let slots: Vec<_> = slots.iter().map(|vertices| (vertices, parts_of_slot(tree, vertices, held))).collect();
+        for part in slots.iter().flat_map(|(_, parts)| parts) {
+            let spare = spare.entry(part.node).or_default();
+            spare.cores.subtract(&part.cores);
+            spare.gpus.subtract(&part.gpus);
         }
-        let seated: Vec<(Seat, u32)> = match &spec.count {
-            &TaskCount::PerSlot(each) => slots.into_iter().flat_map(|(_, seats)| deal(each, seats)).collect(),
-            &TaskCount::Total(total) => deal(total, slots.into_iter().flat_map(|(_, seats)| seats).collect()),
+        let placed: Vec<(SlotPart, u32)> = match &spec.count {
+            &TaskCount::PerSlot(each) => slots.into_iter().flat_map(|(_, parts)| spread_tasks(each, parts)).collect(),
+            &TaskCount::Total(total) => spread_tasks(total, slots.into_iter().flat_map(|(_, parts)| parts).collect()),
             TaskCount::PerResource(kind, each) if kinds::is_node(kind.as_str()) => {
-                by_node(slots.into_iter().flat_map(|(_, seats)| seats)).into_iter().map(|seat| (seat, *each)).collect()
+                let nodes = merge_by_node(slots.into_iter().flat_map(|(_, parts)| parts));
+                nodes.into_iter().map(|part| (part, *each)).collect()
             }
             TaskCount::PerResource(kind, each) => {
-                let seats =
-                    slots.iter().flat_map(|(vertices, seats)| per_resource(tree, vertices, seats, kind.as_str()));
-                seats.map(|seat| (seat, *each)).collect()
+                let parts =
+                    slots.iter().flat_map(|(vertices, parts)| per_resource(tree, vertices, parts, kind.as_str()));
+                parts.map(|part| (part, *each)).collect()
             }
         };
-        for (Seat { node, cores, gpus }, tasks) in seated.into_iter().filter(|(_, tasks)| *tasks > 0) {
+        for (SlotPart { node, cores, gpus }, tasks) in placed.into_iter().filter(|(_, tasks)| *tasks > 0) {
             groups.entry(node).or_default().push(TaskGroup { command, tasks, cores, gpus });
         }
     }
@@ -67,9 +68,10 @@ pub(super) fn task_groups(
     Ok(groups)
 }
 
-/// Cores that are in no task's slot, as on a node held whole, are everybody's. Such GPUs go to tasks that have none.
+/// A node that is held whole may have devices that are in no task's slot. All tasks may use such cores, and tasks with
+/// no GPUs of their own may use such GPUs.
 fn share_what_is_spare(group: &mut TaskGroup, spare: &Devices, held: &Devices) {
-    spare.cores.iter().for_each(|core| group.cores.insert(core));
+    group.cores.union_with(&spare.cores);
     if group.cores.is_empty() {
         group.cores = held.cores.clone();
     }
@@ -78,13 +80,14 @@ fn share_what_is_spare(group: &mut TaskGroup, spare: &Devices, held: &Devices) {
     }
 }
 
-/// The contents of each slot with this label; failing that, of each innermost slot; failing that, of the whole match.
+/// The contents of each slot with this label. If there is none, the innermost slots are used, or else the whole match.
 fn slots<'f, 'a>(found: &'f [BranchMatch<'a>], label: &str) -> Vec<&'f [BranchMatch<'a>]> {
     fn collect<'f, 'a>(found: &'f [BranchMatch<'a>], label: Option<&str>, slots: &mut Vec<&'f [BranchMatch<'a>]>) {
         for BranchMatch { branch, inside, .. } in found {
             let before = slots.len();
             collect(inside, label, slots);
-            if branch.is_slot() && label.map_or(slots.len() == before, |label| branch.label == label) {
+            let is_innermost = slots.len() == before;
+            if branch.is_slot() && label.map_or(is_innermost, |label| branch.label == label) {
                 slots.push(inside);
             }
         }
@@ -98,7 +101,7 @@ fn slots<'f, 'a>(found: &'f [BranchMatch<'a>], label: &str) -> Vec<&'f [BranchMa
     choices.find(|slots| !slots.is_empty()).unwrap_or_else(|| vec![found])
 }
 
-/// What was asked for, and all that is inside whatever was asked for whole.
+/// The vertices that were asked for, and all that is inside those that were asked for whole.
 fn vertices_in(tree: &Tree, members: &[BranchMatch]) -> Vec<usize> {
     let of_member = |found: &BranchMatch| match found.use_mode {
         _ if found.branch.is_slot() => vertices_in(tree, &found.inside),
@@ -111,65 +114,66 @@ fn vertices_in(tree: &Tree, members: &[BranchMatch]) -> Vec<usize> {
     members.iter().flat_map(of_member).collect()
 }
 
-fn seat_of(tree: &Tree, tree_vertex: usize) -> Option<Seat> {
-    let mut seat = Seat { node: tree.vertices[tree_vertex].node?, ..Seat::default() };
-    match tree.vertices[tree_vertex].role {
-        VertexRole::Core(index) => seat.cores.insert(index),
-        VertexRole::Gpu(slot) => seat.gpus.insert(slot),
+/// `None` if the vertex lies on no node.
+fn part_of_vertex(tree: &Tree, at: usize) -> Option<SlotPart> {
+    let mut part = SlotPart { node: tree.vertices[at].node?, ..SlotPart::default() };
+    match tree.vertices[at].role {
+        VertexRole::Core(index) => part.cores.insert(index),
+        VertexRole::Gpu(slot) => part.gpus.insert(slot),
         _ => {}
     }
-    Some(seat)
+    Some(part)
 }
 
-/// A slot that lies on no node, such as one of a rack's drives, seats its tasks on the job's first.
-fn seats(tree: &Tree, vertices: &[usize], held: &BTreeMap<usize, Devices>) -> Vec<Seat> {
-    let seats = by_node(
-        vertices
-            .iter()
-            .filter_map(|&tree_vertex| seat_of(tree, tree_vertex))
-            .filter(|seat| held.contains_key(&seat.node)),
-    );
-    match held.keys().next().filter(|_| seats.is_empty()) {
-        Some(&node) => vec![Seat { node, ..Seat::default() }],
-        None => seats,
+/// A slot that lies on no node, such as one made of a rack's drives, runs its tasks on the job's first node.
+fn parts_of_slot(tree: &Tree, vertices: &[usize], held: &BTreeMap<usize, Devices>) -> Vec<SlotPart> {
+    let on_nodes = vertices.iter().filter_map(|&at| part_of_vertex(tree, at));
+    let parts = merge_by_node(on_nodes.filter(|part| held.contains_key(&part.node)));
+    match held.keys().next() {
+        Some(&node) if parts.is_empty() => vec![SlotPart { node, ..SlotPart::default() }],
+        _ => parts,
     }
 }
 
-fn by_node(seats: impl Iterator<Item = Seat>) -> Vec<Seat> {
+fn merge_by_node(parts: impl Iterator<Item = SlotPart>) -> Vec<SlotPart> {
     let mut nodes = BTreeMap::new();
-    for Seat { node, cores, gpus } in seats {
-        let merged = nodes.entry(node).or_insert_with(|| Seat { node, ..Seat::default() });
-        cores.iter().for_each(|core| merged.cores.insert(core));
-        gpus.iter().for_each(|gpu| merged.gpus.insert(gpu));
+    for SlotPart { node, cores, gpus } in parts {
+        let merged = nodes.entry(node).or_insert_with(|| SlotPart { node, ..SlotPart::default() });
+        merged.cores.union_with(&cores);
+        merged.gpus.union_with(&gpus);
     }
     nodes.into_values().collect()
 }
 
-/// A seat for each resource of a type in one slot. It has the slot's cores, or GPUs, if it has none of its own.
-fn per_resource(tree: &Tree, vertices: &[usize], of_slot: &[Seat], kind: &str) -> Vec<Seat> {
-    let seat = |&resource: &usize| {
-        let is_inside = |tree_vertex: &usize| vertices.contains(tree_vertex);
-        let own = by_node(
-            tree.within(resource).into_iter().filter(is_inside).filter_map(|tree_vertex| seat_of(tree, tree_vertex)),
-        );
-        let own = own.into_iter().next();
-        let slot = of_slot.iter().find(|seat| own.as_ref().is_none_or(|own| own.node == seat.node))?;
+/// Divides one slot into a part for each resource of a type. A resource with no cores or GPUs of its own gets the slot's.
+fn per_resource(tree: &Tree, vertices: &[usize], of_slot: &[SlotPart], kind: &str) -> Vec<SlotPart> {
+    let part_of_resource = |&resource: &usize| {
+        let inside = tree.within(resource).into_iter().filter(|at| vertices.contains(at));
+        let own = merge_by_node(inside.filter_map(|at| part_of_vertex(tree, at))).into_iter().next();
+        let slot = of_slot.iter().find(|part| own.as_ref().is_none_or(|own| own.node == part.node))?;
         let own = own.unwrap_or_default();
         let or_slots = |own: BitSet, slots: &BitSet| if own.is_empty() { slots.clone() } else { own };
-        Some(Seat { node: slot.node, cores: or_slots(own.cores, &slot.cores), gpus: or_slots(own.gpus, &slot.gpus) })
+        Some(SlotPart {
+            node: slot.node,
+            cores: or_slots(own.cores, &slot.cores),
+            gpus: or_slots(own.gpus, &slot.gpus),
+        })
     };
-    let seats: Vec<_> =
-        vertices.iter().filter(|&&tree_vertex| tree.vertices[tree_vertex].kind == kind).filter_map(seat).collect();
-    if seats.is_empty() { of_slot.to_vec() } else { seats }
+    let resources = vertices.iter().filter(|&&at| tree.vertices[at].kind == kind);
+    let parts: Vec<_> = resources.filter_map(part_of_resource).collect();
+    if parts.is_empty() { of_slot.to_vec() } else { parts }
 }
 
-/// Evenly, and what is left over to each node's first seat before any node's second.
-fn deal(tasks: u32, seats: Vec<Seat>) -> Vec<(Seat, u32)> {
-    let mut seen: BTreeMap<usize, u32> = BTreeMap::new();
-    let mut turns: Vec<_> = (0..seats.len()).collect();
-    turns.sort_by_cached_key(|&at| *seen.entry(seats[at].node).and_modify(|depth| *depth += 1).or_default());
-    let count = seats.len().max(1) as u32;
-    let mut dealt: Vec<_> = seats.into_iter().map(|seat| (seat, tasks / count)).collect();
-    turns.into_iter().take((tasks % count) as usize).for_each(|at| dealt[at].1 += 1);
-    dealt
+/// Spreads tasks evenly. Those left over go to each node's first part before any node's second.
+fn spread_tasks(tasks: u32, parts: Vec<SlotPart>) -> Vec<(SlotPart, u32)> {
+    let mut last_on_node: BTreeMap<usize, u32> = BTreeMap::new();
+    let mut next_on_node = |node| *last_on_node.entry(node).and_modify(|last| *last += 1).or_default();
+    let mut turns: Vec<_> = (0..parts.len()).collect();
+    turns.sort_by_cached_key(|&at| next_on_node(parts[at].node));
+    let count = parts.len().max(1) as u32;
+    let mut spread: Vec<_> = parts.into_iter().map(|part| (part, tasks / count)).collect();
+    for at in turns.into_iter().take((tasks % count) as usize) {
+        spread[at].1 += 1;
+    }
+    spread
 }

@@ -10,8 +10,10 @@ use super::query::Query;
 use super::try_match::try_match;
 use crate::placement::context::NodeFilter;
 
-/// After looking at nodes this many times, a search skips ahead by an eighth of the wait so far at each try.
-const NODE_VISITS: usize = 500_000;
+/// Once a search has looked at this many nodes, each further try skips ahead by an eighth of the wait so far.
+const MAX_NODE_VISITS: usize = 500_000;
+/// Matching on a node counts as this many looks at it.
+const VISITS_PER_MATCH: usize = 16;
 
 pub(super) fn earliest<'a>(
     query: &Query<'a>,
@@ -27,7 +29,9 @@ pub(super) fn earliest<'a>(
     let mut openings = context.calendar.openings(&classes, first, length).peekable();
     let is_usable = |node: &Node| node.condition.takes_work() && query.admits(&node.spec) && usable(node);
 
-    let (mut open, mut visits) = (Vec::<(&Opening, &Node, &Timeline)>::new(), 0);
+    // The nodes that have an opening for the whole window.
+    let mut open: Vec<(&Opening, &Node, &Timeline)> = Vec::new();
+    let mut visits = 0;
     let mut window = Window::starting(first, length);
     loop {
         open.retain(|(opening, ..)| window.end <= opening.until);
@@ -36,10 +40,13 @@ pub(super) fn earliest<'a>(
             while open.len() < wanted
                 && let Some(opening) = openings.next_if(|opening| opening.from <= window.start)
             {
-                let node = context.fleet.node(opening.node.as_str()).zip(context.calendar.timeline(&opening.node));
-                let node = node
-                    .filter(|(node, _)| window.end <= opening.until && (outline.wants_every_node || is_usable(node)));
-                open.extend(node.map(|(node, timeline)| (opening, &**node, timeline)));
+                if let Some(node) = context.fleet.node(opening.node.as_str())
+                    && let Some(timeline) = context.calendar.timeline(&opening.node)
+                    && window.end <= opening.until
+                    && (outline.wants_every_node || is_usable(node))
+                {
+                    open.push((opening, node, timeline));
+                }
             }
             visits += open.len();
             if has_enough(query, &open, window) {
@@ -47,7 +54,7 @@ pub(super) fn earliest<'a>(
                     true => context.fleet.nodes().map(|node| &**node).collect(),
                     false => open.iter().map(|&(_, node, _)| node).collect(),
                 };
-                visits += 16 * nodes.len();
+                visits += VISITS_PER_MATCH * nodes.len();
                 if let Ok(matched) = try_match(query, FleetState::During(window, &is_usable), &nodes) {
                     return Some((window.start, matched));
                 }
@@ -55,17 +62,19 @@ pub(super) fn earliest<'a>(
             if openings.peek().is_none_or(|opening| opening.from > window.start) {
                 break;
             }
+            // More nodes are open at this time. Doubling keeps the number of matches small.
             wanted = open.len().saturating_mul(2).max(1);
         }
 
+        // The next time worth trying is when a hold or a claim ends, or when another node's opening begins.
         let on_nodes = open.iter().flat_map(|(.., timeline)| timeline.holds_during(window, context.now));
         let claims = context.calendar.all_claims().map(|claimed| &claimed.hold);
         let ends = on_nodes.chain(claims).map(|hold| hold.blocked_window(context.now).end);
         let frees = ends.chain(openings.peek().map(|opening| opening.from));
         let mut next = frees.filter(|&time| window.start < time && time < Time::MAX).min()?;
-        if visits > NODE_VISITS {
-            next =
-                next.max((window.start + Span::from_millis(window.start.since(first).millis() / 8)).min(*starts.end()));
+        if visits > MAX_NODE_VISITS {
+            let skip = Span::from_millis(window.start.since(first).millis() / 8);
+            next = next.max((window.start + skip).min(*starts.end()));
         }
         if next > *starts.end() {
             return None;
@@ -74,7 +83,7 @@ pub(super) fn earliest<'a>(
     }
 }
 
-/// A quick test that a match must pass.
+/// A cheap test that rules out most matches that would fail.
 fn has_enough(query: &Query, open: &[(&Opening, &Node, &Timeline)], window: Window) -> bool {
     let (mut cores, mut gpus) = (0, 0);
     open.iter().any(|(.., timeline)| {

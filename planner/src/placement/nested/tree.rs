@@ -4,16 +4,18 @@ use berth_ledger::{Devices, Node, VertexPath};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum VertexRole {
-    /// Above the root, so that the root can be matched like any child.
+    /// It lies above the root, so that the root can be matched like any child.
     Top,
+    /// The cluster, a rack, or anything else that contains nodes.
     Group(VertexPath),
     Node,
+    /// A socket, or anything else inside a node that contains its devices.
     Part,
     Core(u32),
     /// By its slot in the node's description.
     Gpu(u32),
     Pool,
-    /// Of a node that the graph does not describe: counted in MiB, and always divisible.
+    /// The memory of a node that the graph does not describe. It is counted in MiB, and can always be divided.
     Memory,
 }
 
@@ -28,18 +30,18 @@ pub(super) struct TreeVertex<'a> {
     pub free: u64,
     /// Nobody has any of it, or of what is below it, during the window.
     pub idle: bool,
-    /// What is free below it at present; `UNTOUCHED` if the calendar has no hold there, past or future.
+    /// How much is free below it now, or `UNTOUCHED` if the calendar has no hold there, past or future.
     pub weight: u64,
     pub parent: usize,
     pub children: Vec<usize>,
-    /// Its position in the tree's nodes.
+    /// The node that it is or lies on, as a position in `Tree::nodes`.
     pub node: Option<usize>,
 }
 
 pub(super) const UNTOUCHED: u64 = u64::MAX;
 
 impl<'a> TreeVertex<'a> {
-    /// Free and idle. `number` ranks it among its like.
+    /// A vertex that is free and idle. `number` ranks it among the others of its type.
     pub fn new(kind: &'a str, role: VertexRole, number: i64) -> Self {
         let (id, serial, children) = (number, number, Vec::new());
         Self {
@@ -82,22 +84,24 @@ impl<'a> Tree<'a> {
         Self { vertices: vec![TreeVertex::new("fleet", VertexRole::Top, 0)], nodes: Vec::new() }
     }
 
-    pub fn add(&mut self, parent: usize, tree_vertex: TreeVertex<'a>) -> usize {
+    /// Returns the new vertex's position.
+    pub fn add(&mut self, parent: usize, vertex: TreeVertex<'a>) -> usize {
         let at = self.vertices.len();
         self.vertices[parent].children.push(at);
-        self.vertices.push(TreeVertex { parent, node: tree_vertex.node.or(self.vertices[parent].node), ..tree_vertex });
+        let node = vertex.node.or(self.vertices[parent].node);
+        self.vertices.push(TreeVertex { parent, node, ..vertex });
         at
     }
 
-    /// Nearest first, without the top.
-    pub fn above(&self, tree_vertex: usize) -> impl Iterator<Item = usize> {
-        std::iter::successors(Some(self.vertices[tree_vertex].parent), |&at| Some(self.vertices[at].parent))
-            .take_while(|&at| at != Self::TOP)
+    /// A vertex's ancestors, nearest first, without the top.
+    pub fn above(&self, at: usize) -> impl Iterator<Item = usize> {
+        let parent = |&at: &usize| Some(self.vertices[at].parent);
+        std::iter::successors(parent(&at), parent).take_while(|&at| at != Self::TOP)
     }
 
     /// A vertex and all below it that is free.
-    pub fn within(&self, tree_vertex: usize) -> Vec<usize> {
-        let (mut all, mut done) = (vec![tree_vertex], 0);
+    pub fn within(&self, top: usize) -> Vec<usize> {
+        let (mut all, mut done) = (vec![top], 0);
         while let Some(&at) = all.get(done) {
             all.extend(self.vertices[at].children.iter().filter(|&&child| self.vertices[child].free > 0));
             done += 1;

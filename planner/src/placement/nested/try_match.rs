@@ -3,10 +3,10 @@
 use berth_ledger::Node;
 
 use super::build::{self, FleetState};
-use super::error::MatchError;
 use super::holdings::{self, Matched};
 use super::matcher::Matcher;
 use super::query::Query;
+use crate::placement::match_error::MatchError;
 
 pub(super) fn try_match<'a>(
     query: &Query<'a>,

@@ -8,7 +8,7 @@ use super::choices::choices;
 use super::closeness::Closeness;
 use super::near::{near_any, own_part};
 
-/// Bounds the pairs weighed in one search. It lets every set of up to 16 unlike GPUs be tried.
+/// Bounds the pairs of GPUs weighed in one search. It is enough to try every set on a node of up to 16 GPUs.
 const MAX_PAIRS: usize = 1 << 21;
 
 /// A GPU as a share records it.
@@ -18,8 +18,8 @@ pub(crate) fn held_gpu(gpu: &Gpu) -> HeldGpu {
 
 /// The best `count` of the free GPUs that `accepts` lets through, for a job that will take `cores` of the free cores.
 ///
-/// Best is the most closely linked. Among equals it is the set with free cores near it, then the one that leaves the
-/// other free GPUs best linked, then the one with the most free cores near it, and last the lowest.
+/// The best set is the most closely linked. Ties go to the set with enough free cores near it, then to the one that
+/// leaves the other free GPUs best linked, then to the one with the most free cores near it, and last to the lowest.
 pub(crate) fn best_connected(
     node: &NodeSpec,
     free: &Devices,
@@ -57,7 +57,8 @@ pub(crate) fn best_connected(
     best.map(|(_, set)| set)
 }
 
-/// Every set that differs in kind, or if there are too many, the first of them and some that are grown greedily.
+/// Every set that is not equivalent to an earlier one. If those are too many, it is the first of them, and some more
+/// that are grown greedily.
 fn candidates(closeness: &Closeness, free: &BitSet, count: u32) -> Vec<BitSet> {
     let groups = closeness.interchangeable_groups();
     let max_sets = MAX_PAIRS / (count as usize).pow(2);

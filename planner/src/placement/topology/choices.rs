@@ -1,15 +1,16 @@
-//! The ways to take a number of GPUs from groups whose members are interchangeable.
+//! Lists the ways to take a number of GPUs from groups whose members are interchangeable.
 
 use berth_ledger::BitSet;
 
 /// Each way takes a group's first members. Ways that take more from earlier groups come first.
 pub(crate) fn choices(groups: &[Vec<u32>], count: u32) -> impl Iterator<Item = BitSet> {
     let first = fill(groups, Vec::new(), count as usize);
-    std::iter::successors(first, |taken| next(groups, taken))
-        .map(move |taken| groups.iter().zip(taken).flat_map(|(group, taken)| &group[..taken]).copied().collect())
+    let members =
+        move |taken: Vec<usize>| groups.iter().zip(taken).flat_map(|(group, taken)| &group[..taken]).copied().collect();
+    std::iter::successors(first, |taken| next(groups, taken)).map(members)
 }
 
-/// Goes on from the groups that `taken` has settled, taking all that it can from each.
+/// `taken` has the counts of the first groups. This takes all that it can from each later group, until none is missing.
 fn fill(groups: &[Vec<u32>], mut taken: Vec<usize>, mut missing: usize) -> Option<Vec<usize>> {
     for group in &groups[taken.len()..] {
         taken.push(group.len().min(missing));
@@ -18,15 +19,15 @@ fn fill(groups: &[Vec<u32>], mut taken: Vec<usize>, mut missing: usize) -> Optio
     (missing == 0).then_some(taken)
 }
 
-/// Moves one GPU from the last group that can pass it to later ones.
+/// Finds the last group that can pass one GPU on to later groups, and does so.
 fn next(groups: &[Vec<u32>], taken: &[usize]) -> Option<Vec<usize>> {
-    let (mut later, mut room) = (0, 0);
+    let (mut taken_later, mut size_later) = (0, 0);
     for at in (0..groups.len()).rev() {
-        if taken[at] > 0 && later < room {
-            return fill(groups, [&taken[..at], &[taken[at] - 1]].concat(), later + 1);
+        if taken[at] > 0 && taken_later < size_later {
+            return fill(groups, [&taken[..at], &[taken[at] - 1]].concat(), taken_later + 1);
         }
-        later += taken[at];
-        room += groups[at].len();
+        taken_later += taken[at];
+        size_later += groups[at].len();
     }
     None
 }

@@ -1,4 +1,4 @@
-//! How close two GPUs are, as a number that can be summed over a set.
+//! Weighs how closely two GPUs are linked, as a number that can be summed over a set.
 
 use std::cmp::Reverse;
 
@@ -8,7 +8,7 @@ use berth_ledger::{BitSet, GpuLink, NodeSpec};
 pub(crate) struct Closeness<'a> {
     node: &'a NodeSpec,
     slots: &'a BitSet,
-    /// A row for each of the node's GPUs.
+    /// A square matrix, with a row for each of the node's GPUs.
     weights: Vec<u128>,
 }
 
@@ -30,6 +30,7 @@ impl<'a> Closeness<'a> {
         self.weights[one as usize * self.node.gpus.len() + other as usize]
     }
 
+    /// The sum of the weights from each GPU of one set to each of the other.
     pub fn between(&self, ours: &BitSet, theirs: &BitSet) -> u128 {
         ours.iter().map(|one| theirs.iter().map(|other| self.of(one, other)).sum::<u128>()).sum()
     }
@@ -56,21 +57,26 @@ impl<'a> Closeness<'a> {
     /// From `seed`, adds the closest GPU until there are `count`.
     pub fn grow(&self, seed: u32, free: &BitSet, count: u32) -> BitSet {
         let mut set = BitSet::from_iter([seed]);
-        let mut pulls: Vec<_> =
-            free.iter().filter(|&slot| slot != seed).map(|s| (self.of(seed, s), Reverse(s))).collect();
+        // Each GPU that is left, with its weight to the set so far. Among equals, the lowest slot wins.
+        let others = free.iter().filter(|&slot| slot != seed);
+        let mut left: Vec<_> = others.map(|slot| (self.of(seed, slot), Reverse(slot))).collect();
         while set.len() < count
-            && let Some(&(_, Reverse(next))) = pulls.iter().max()
+            && let Some(&(_, Reverse(next))) = left.iter().max()
         {
             set.insert(next);
-            pulls.retain(|&(_, Reverse(slot))| slot != next);
-            pulls.iter_mut().for_each(|(pull, Reverse(slot))| *pull += self.of(next, *slot));
+            left.retain(|&(_, Reverse(slot))| slot != next);
+            for (weight, Reverse(slot)) in &mut left {
+                *weight += self.of(next, *slot);
+            }
         }
         set
     }
 }
 
-/// Each level has bits enough that no sum of those below can outweigh it.
+/// Packs five levels of closeness into one number, the most important in the highest bits.
 fn weight(node: &NodeSpec, one: u32, other: u32) -> u128 {
+    /// This is wide enough that no sum of lower levels can carry into a higher one.
+    const BITS_PER_LEVEL: u32 = 25;
     let link = node.links.between(one, other);
     let (direct_links, pcie) = match link {
         GpuLink::NvLink(count) | GpuLink::Xgmi(count) => (count, 0),
@@ -84,5 +90,5 @@ fn weight(node: &NodeSpec, one: u32, other: u32) -> u128 {
     let same_numa = pcie > 0 || link == GpuLink::Numa || known && ours == theirs;
     let same_socket = same_numa || known && node.gpu_socket(one) == node.gpu_socket(other);
     let levels = [link.is_direct().into(), direct_links, pcie, same_numa.into(), same_socket.into()];
-    levels.into_iter().fold(0, |weight, level| weight << 25 | u128::from(level))
+    levels.into_iter().fold(0, |weight, level| weight << BITS_PER_LEVEL | u128::from(level))
 }

@@ -1,7 +1,8 @@
-//! The cores that go with a set of GPUs.
+//! Orders a node's cores by how near they are to a set of GPUs.
 
 use berth_ledger::{BitSet, NodeSpec};
 
+/// The cores that are near any of these GPUs.
 pub(crate) fn near_any(node: &NodeSpec, gpus: &BitSet) -> BitSet {
     let mut near = BitSet::default();
     gpus.iter().for_each(|slot| near.union_with(&node.gpus[slot as usize].near_cores));
@@ -11,10 +12,12 @@ pub(crate) fn near_any(node: &NodeSpec, gpus: &BitSet) -> BitSet {
 /// How many of the cores near a GPU are its own, when they are divided among all the GPUs that they are near.
 pub(crate) fn own_part(node: &NodeSpec, slot: u32) -> u32 {
     let near = &node.gpus[slot as usize].near_cores;
-    near.len().div_ceil(node.gpus.iter().filter(|gpu| gpu.near_cores == *near).count() as u32)
+    let gpus_sharing = node.gpus.iter().filter(|gpu| gpu.near_cores == *near).count();
+    near.len().div_ceil(gpus_sharing as u32)
 }
 
-/// All of the free cores, best first: each GPU's own part of those near it, a core each in turn, and then the rest.
+/// All of the free cores, best first. The GPUs take turns to get their own part of the cores near them, and the rest
+/// follow.
 pub(crate) fn cores_near(node: &NodeSpec, gpus: &BitSet, free: &BitSet) -> Vec<u32> {
     let own = |slot: u32| (&node.gpus[slot as usize].near_cores, own_part(node, slot));
     then_the_rest(node, gpus, in_turn(gpus.iter().map(own).collect(), free), free)
@@ -28,7 +31,7 @@ pub(crate) fn cores_evenly_near(node: &NodeSpec, gpus: &BitSet, free: &BitSet) -
     then_the_rest(node, gpus, in_turn(groups, free), free)
 }
 
-/// A core from each group in turn, up to its limit. The last group goes first, so an odd core falls to it.
+/// Takes a core from each group in turn, up to the group's limit. The last group goes first, so it gets any odd core.
 fn in_turn(groups: Vec<(&BitSet, u32)>, free: &BitSet) -> Vec<u32> {
     let mut groups: Vec<_> = groups.into_iter().rev().map(|(cores, limit)| (cores.iter(), limit)).collect();
     let (mut order, mut taken) = (Vec::new(), BitSet::default());
@@ -44,7 +47,7 @@ fn in_turn(groups: Vec<(&BitSet, u32)>, free: &BitSet) -> Vec<u32> {
     order
 }
 
-/// Of the rest, cores on the GPUs' sockets come first, and of those the ones that no GPU has a better claim to.
+/// Appends the other free cores to `first`. Those on the GPUs' sockets come first, and of those, the ones near no GPU.
 fn then_the_rest(node: &NodeSpec, gpus: &BitSet, first: Vec<u32>, free: &BitSet) -> Vec<u32> {
     let mut rest = free.clone();
     rest.subtract(&first.iter().copied().collect());

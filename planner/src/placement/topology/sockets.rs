@@ -2,7 +2,7 @@
 
 use berth_ledger::NodeSpec;
 
-/// Free cores, lowest first, for each socket that has any.
+/// For each socket that has any of the cores, its cores in order.
 pub(crate) type Sockets = Vec<Vec<u32>>;
 
 /// `cores` must be in order.
@@ -11,7 +11,7 @@ pub(crate) fn by_socket(node: &NodeSpec, cores: impl IntoIterator<Item = u32>) -
     Vec::from_iter(cores).chunk_by(together).map(<[u32]>::to_vec).collect()
 }
 
-/// One core from each socket in turn.
+/// Takes one core from each socket in turn, until none is left.
 pub(crate) fn in_turn(sockets: &[Vec<u32>]) -> Vec<u32> {
     let deepest = sockets.iter().map(Vec::len).max().unwrap_or(0);
     (0..deepest).flat_map(|depth| sockets.iter().filter_map(move |cores| cores.get(depth).copied())).collect()

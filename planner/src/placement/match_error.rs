@@ -6,8 +6,8 @@ use berth_ledger::Resources;
 
 use crate::wording::{counted, joined};
 
-#[derive(Debug, thiserror::Error)]
-pub(super) enum MatchError {
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum MatchError {
     #[error("{}", joined(.0, "; "))]
     TooLittle(Vec<Shortfall>),
     #[error("it has more than {max} ways to choose; bound its counts")]
@@ -18,19 +18,9 @@ pub(super) enum MatchError {
     TooManyTasks { max_per_node: u64 },
 }
 
-impl MatchError {
-    /// One phrase for each thing that is in the way.
-    pub fn obstacles(&self) -> Vec<String> {
-        match self {
-            Self::TooLittle(shortfalls) => shortfalls.iter().map(Shortfall::to_string).collect(),
-            other => vec![other.to_string()],
-        }
-    }
-}
-
 /// Some vertices of one type had too few of another type inside them.
-#[derive(Debug)]
-pub(super) struct Shortfall {
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Shortfall {
     pub container: String,
     /// How many such vertices fell short.
     pub containers: u64,
