@@ -3,7 +3,7 @@
 use berth_ledger::{Memory, NodeRange, Resources};
 
 use super::feasibility;
-use super::fields::{COUNT_FLAGS, CountFlag, OMISSIONS};
+use super::request_fields::{COUNT_FLAGS, CountFlag, OMISSIONS};
 use crate::bisect::largest_satisfying;
 use crate::placement::context::PlanContext;
 use crate::placement::error::Suggestion;

@@ -5,10 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use berth_ledger::{ClassId, Devices, Fleet, Need, NodeClass, NodeName, NodeRange, NodeSpec, Resources};
 
 use super::demand::{Demand, Load};
-use super::fields::summary;
-use super::never_fits::{Shortage, obstacle, shortfall};
-use super::offer::{Capacity, Offer};
-use super::select::{self, Goal};
+use super::node_offer::{Capacity, NodeOffer};
+use super::request_fields::summary;
+use super::select_nodes::{self, Goal};
+use super::shortage::{Shortage, obstacle, shortfall};
 use crate::placement::context::PlanContext;
 use crate::placement::error::NeverFitsError;
 use crate::placement::known_names::{check_names, gpu_kinds};
@@ -75,7 +75,7 @@ impl<'a> IdleCapacity<'a> {
     fn new(fleet: &'a Fleet, demand: Demand<'a>, bounds: NodeRange) -> Result<Self, NeverFitsError> {
         let resources = demand.resources;
         let idle_capacity = |node: &NodeSpec| {
-            let offer = resources.admits(node).then(|| Offer::new(&demand, node, Devices::all_of(node))).flatten();
+            let offer = resources.admits(node).then(|| NodeOffer::new(&demand, node, Devices::all_of(node))).flatten();
             offer.map(|offer| offer.capacity).ok_or_else(|| Shortage::of(&demand, node))
         };
         let choosing = resources.chooses_among_named();
@@ -111,7 +111,7 @@ impl<'a> IdleCapacity<'a> {
         let others = suitable.iter().flat_map(|(_, capacity, count)| std::iter::repeat_n(capacity, *count));
         let capacities: Vec<&Capacity> = required.iter().chain(others).collect();
         let goal = Goal { total, nodes: bounds, widest: false };
-        let Some(chosen) = select::choose(goal, &capacities, required.len()) else {
+        let Some(chosen) = select_nodes::choose(goal, &capacities, required.len()) else {
             let causes = ruled_out.iter().map(|(&shortage, (nodes, count))| obstacle(shortage, nodes, *count, &demand));
             let excluded =
                 (!excluded.is_empty()).then_some(Obstacle::Excluded { nodes: resources.excluded_nodes.len() as u64 });

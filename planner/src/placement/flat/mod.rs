@@ -9,20 +9,20 @@
 //! 5. `assign_devices` picks each node's GPUs, `select_cores` its cores, and `cpu_binding` the CPUs of each task.
 
 mod advice;
-mod bind;
-mod cores;
+mod assign_devices;
+mod cpu_binding;
 pub(crate) mod demand;
 mod device_set;
 pub(crate) mod distribute;
+mod earliest_start;
 mod feasibility;
-mod fields;
-mod never_fits;
-mod offer;
-mod pick;
-mod prefer;
-mod select;
-mod sweep;
+mod locality;
+mod node_offer;
+mod request_fields;
+mod select_cores;
+mod select_nodes;
+mod shortage;
 
 pub(super) use advice::what_would_fit;
+pub(super) use earliest_start::earliest;
 pub(super) use feasibility::{SearchPlan, search_plans};
-pub(super) use sweep::earliest;

@@ -4,12 +4,12 @@ use std::collections::VecDeque;
 
 use berth_ledger::{Branch, Count, NestedRequest, Resources};
 
-use super::build::{self, FleetState};
-use super::holdings;
+use super::build_tree::{self, FleetState};
+use super::feasibility::summary;
 use super::matcher::Matcher;
-use super::never_fits::summary;
 use super::query::Query;
 use super::search::NestedSearch;
+use super::shares;
 use crate::placement::context::PlanContext;
 use crate::placement::error::Suggestion;
 
@@ -36,10 +36,10 @@ fn with_lower_counts(context: PlanContext, resources: &Resources, nested: &Neste
     for _ in 0..max_tries {
         let tried = waiting.pop_front()?;
         let query = Query::new(context, resources, &tried);
-        let tree = build::tree(&query, FleetState::Idle, &Vec::from_iter(query.admitted()));
+        let tree = build_tree::tree(&query, FleetState::Idle, &Vec::from_iter(query.admitted()));
         let mut matcher = Matcher::new(&tree, query.ranking);
         match matcher.satisfy_all(&tried.branches) {
-            Some(found) => return holdings::of(&query, &tree, &found).is_ok().then(|| tried.clone()),
+            Some(found) => return shares::from_match(&query, &tree, &found).is_ok().then(|| tried.clone()),
             None => {
                 let lowered = each_lowered(&tried.branches, &|branch| matcher.most_found(branch));
                 waiting.extend(lowered.into_iter().map(|branches| NestedRequest { branches, ..tried.clone() }));

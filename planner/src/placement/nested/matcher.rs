@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use berth_ledger::{Branch, UseMode, memory_mib};
 
-use super::ranking::Ranking;
+use super::match_policy::Ranking;
 use super::tree::{Tree, VertexRole};
 use crate::placement::match_error::{MatchError, Shortfall};
 

@@ -8,20 +8,20 @@
 //! 5. `shares` turns the picks into shares and claims, and `task_layout` puts the tasks on them.
 
 mod advice;
-mod affinity;
-mod build;
-mod holdings;
+mod build_tree;
+mod device_order;
+mod earliest_start;
+mod feasibility;
+mod match_policy;
 mod matcher;
-mod never_fits;
-mod outline;
 mod query;
-mod ranking;
+mod requirements;
 mod search;
-mod seats;
-mod sweep;
+mod shares;
+mod task_layout;
 mod tree;
 mod try_match;
 
 pub(super) use advice::what_would_fit;
-pub use holdings::MatchedVertex;
 pub(crate) use search::NestedSearch;
+pub use shares::MatchedVertex;

@@ -4,15 +4,15 @@ use std::collections::BTreeMap;
 
 use berth_ledger::{Constraint, NestedRequest, Node, NodeName, NodeSpec, Resources};
 
-use super::outline::Outline;
-use super::ranking::Ranking;
+use super::match_policy::Ranking;
+use super::requirements::Requirements;
 use crate::placement::context::PlanContext;
 
 pub(super) struct Query<'a> {
     pub context: PlanContext<'a>,
     pub resources: &'a Resources,
     pub nested: &'a NestedRequest,
-    pub outline: Outline,
+    pub requirements: Requirements,
     pub ranking: Ranking,
     /// Each node's Flux rank. It is empty unless the constraint names ranks.
     ranks: BTreeMap<&'a NodeName, u32>,
@@ -21,10 +21,10 @@ pub(super) struct Query<'a> {
 impl<'a> Query<'a> {
     pub fn new(context: PlanContext<'a>, resources: &'a Resources, nested: &'a NestedRequest) -> Self {
         let ranking = Ranking(nested.match_policy.unwrap_or(context.policy.match_policy));
-        let outline = Outline::of(context, resources, nested, ranking);
+        let requirements = Requirements::of(context, resources, nested, ranking);
         let uses_ranks = nested.constraint.as_ref().is_some_and(|constraint| constraint.uses_ranks());
         let ranks = if uses_ranks { context.fleet.ranks() } else { BTreeMap::new() };
-        Self { context, resources, nested, outline, ranking, ranks }
+        Self { context, resources, nested, requirements, ranking, ranks }
     }
 
     /// The nodes that its constraints allow.

@@ -4,9 +4,9 @@ use std::ops::RangeInclusive;
 
 use berth_ledger::{NestedRequest, Placement, Resources, Span, Time, Window};
 
-use super::holdings::{Matched, MatchedVertex};
 use super::query::Query;
-use super::{never_fits, sweep};
+use super::shares::{Matched, MatchedVertex};
+use super::{earliest_start, feasibility};
 use crate::placement::context::{NodeFilter, PlanContext};
 use crate::placement::error::NeverFitsError;
 
@@ -20,7 +20,7 @@ impl<'a> NestedSearch<'a> {
         nested: &'a NestedRequest,
     ) -> Result<Self, NeverFitsError> {
         let query = Query::new(context, resources, nested);
-        never_fits::check(&query)?;
+        feasibility::check(&query)?;
         Ok(Self(query))
     }
 
@@ -31,13 +31,13 @@ impl<'a> NestedSearch<'a> {
         margin: Span,
         usable: NodeFilter,
     ) -> Option<Placement> {
-        let (start, Matched { shares, claims, .. }) = sweep::earliest(&self.0, starts, length, usable)?;
+        let (start, Matched { shares, claims, .. }) = earliest_start::earliest(&self.0, starts, length, usable)?;
         Some(Placement::new(self.0.context.fleet, Window::starting(start, length), margin, shares, claims))
     }
 
     /// The vertices of the fleet's graph that a match for this window names, as Fluxion would list them.
     pub fn listing(&self, window: Window) -> Vec<MatchedVertex> {
-        let matched = sweep::earliest(&self.0, window.start..=window.start, window.length(), &|_| true);
+        let matched = earliest_start::earliest(&self.0, window.start..=window.start, window.length(), &|_| true);
         matched.map(|(_, matched)| matched.listed).unwrap_or_default()
     }
 }

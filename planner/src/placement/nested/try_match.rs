@@ -2,10 +2,10 @@
 
 use berth_ledger::Node;
 
-use super::build::{self, FleetState};
-use super::holdings::{self, Matched};
+use super::build_tree::{self, FleetState};
 use super::matcher::Matcher;
 use super::query::Query;
+use super::shares::{self, Matched};
 use crate::placement::match_error::MatchError;
 
 pub(super) fn try_match<'a>(
@@ -13,8 +13,8 @@ pub(super) fn try_match<'a>(
     state: FleetState<'a, '_>,
     nodes: &[&'a Node],
 ) -> Result<Matched, MatchError> {
-    let tree = build::tree(query, state, nodes);
+    let tree = build_tree::tree(query, state, nodes);
     let mut matcher = Matcher::new(&tree, query.ranking);
     let found = matcher.satisfy_all(&query.nested.branches).ok_or_else(|| matcher.why_not())?;
-    holdings::of(query, &tree, &found)
+    shares::from_match(query, &tree, &found)
 }

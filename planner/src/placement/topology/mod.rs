@@ -4,13 +4,13 @@
 //! 2. `combinations` lists the distinct sets that those groups allow, and `select_gpus` picks the best of them.
 //! 3. `local_cores` orders the free cores by how near they are to that set. `sockets` groups cores by socket.
 
-mod best_set;
-mod choices;
-mod closeness;
-mod near;
+mod combinations;
+mod link_weights;
+mod local_cores;
+mod select_gpus;
 mod sockets;
 
-pub(crate) use best_set::{best_connected, held_gpu};
-pub(super) use choices::choices;
-pub(super) use near::{cores_evenly_near, cores_near, near_any};
-pub(super) use sockets::{Sockets, by_socket, in_turn};
+pub(super) use combinations::combinations;
+pub(super) use local_cores::{cores_evenly_near, cores_near, near_any};
+pub(crate) use select_gpus::{best_connected, held_gpu};
+pub(super) use sockets::{Sockets, alternate_sockets, by_socket};

@@ -12,7 +12,7 @@ pub(crate) fn by_socket(node: &NodeSpec, cores: impl IntoIterator<Item = u32>) -
 }
 
 /// Takes one core from each socket in turn, until none is left.
-pub(crate) fn in_turn(sockets: &[Vec<u32>]) -> Vec<u32> {
+pub(crate) fn alternate_sockets(sockets: &[Vec<u32>]) -> Vec<u32> {
     let deepest = sockets.iter().map(Vec::len).max().unwrap_or(0);
     (0..deepest).flat_map(|depth| sockets.iter().filter_map(move |cores| cores.get(depth).copied())).collect()
 }

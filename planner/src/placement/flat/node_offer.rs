@@ -7,7 +7,7 @@ use berth_ledger::{AllocationUnit, BitSet, Devices, GpuType, NodeSpec, TaskCapac
 
 use super::demand::{Counts, Demand, Load};
 use super::device_set::{CoreAffinity, DeviceSet};
-use crate::placement::topology::{by_socket, choices, in_turn};
+use crate::placement::topology::{alternate_sockets, by_socket, combinations};
 
 /// Bounds the sets of GPUs tried for one count. No node of 10 GPUs or fewer has more.
 const MAX_SETS: usize = 256;
@@ -22,7 +22,7 @@ pub(super) struct Capacity {
 }
 
 /// One node's free devices, and how much of a request they can take.
-pub(super) struct Offer<'a> {
+pub(super) struct NodeOffer<'a> {
     pub demand: &'a Demand<'a>,
     pub node: &'a NodeSpec,
     /// The cores that tasks may use, and the GPUs of the right type.
@@ -32,7 +32,7 @@ pub(super) struct Offer<'a> {
     pub capacity: Capacity,
 }
 
-impl<'a> Offer<'a> {
+impl<'a> NodeOffer<'a> {
     /// `None` if the node can take no part. `free` holds only devices that are in service.
     pub fn new(demand: &'a Demand<'a>, node: &'a NodeSpec, free: Devices) -> Option<Self> {
         let gpus: BitSet = free.gpus.iter().filter(|&slot| demand.suits(&node.gpus[slot as usize])).collect();
@@ -136,7 +136,7 @@ impl<'a> Offer<'a> {
 }
 
 /// Choosing among the free GPUs.
-impl Offer<'_> {
+impl NodeOffer<'_> {
     /// `None` if the request cannot use these GPUs.
     pub fn device_set(&self, gpus: &BitSet) -> Option<DeviceSet> {
         if !self.is_divided_as_asked(gpus) {
@@ -184,7 +184,7 @@ impl Offer<'_> {
             }
         }
         let groups = Vec::from_iter(groups.into_values());
-        choices(&groups, count)
+        combinations(&groups, count)
             .take(MAX_SETS)
             .filter_map(|gpus| self.device_set(&gpus))
             .min_by_key(|devices| Reverse(devices.tasks))
@@ -196,7 +196,7 @@ impl Offer<'_> {
         if self.affords(reachable_cores) {
             return Some(reachable_cores.clone());
         }
-        let alternating = in_turn(&by_socket(self.node, reachable_cores.iter()));
+        let alternating = alternate_sockets(&by_socket(self.node, reachable_cores.iter()));
         let others = alternating.into_iter().filter(|&core| !required_cores.contains(core));
         let order: Vec<u32> = required_cores.iter().chain(others).collect();
         let first = |count: usize| BitSet::from_iter(order[..count].iter().copied());

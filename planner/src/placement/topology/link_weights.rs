@@ -5,14 +5,14 @@ use std::cmp::Reverse;
 use berth_ledger::{BitSet, GpuLink, NodeSpec};
 
 /// The weights of all pairs among some of a node's GPUs.
-pub(crate) struct Closeness<'a> {
+pub(crate) struct LinkWeights<'a> {
     node: &'a NodeSpec,
     slots: &'a BitSet,
     /// A square matrix, with a row for each of the node's GPUs.
     weights: Vec<u128>,
 }
 
-impl<'a> Closeness<'a> {
+impl<'a> LinkWeights<'a> {
     pub fn among(node: &'a NodeSpec, slots: &'a BitSet) -> Self {
         let side = node.gpus.len();
         let mut weights = vec![0; side * side];

@@ -4,13 +4,13 @@ use berth_ledger::{AllocationUnit, BitSet, Share};
 
 use super::demand::{Counts, Load};
 use super::device_set::DeviceSet;
-use super::offer::Offer;
-use super::{bind, cores};
+use super::node_offer::NodeOffer;
+use super::{cpu_binding, select_cores};
 use crate::placement::topology::{best_connected, held_gpu};
 
 /// `load` must be within the offer's capacity.
-pub(super) fn share(offer: &Offer, load: Load) -> Share {
-    let Offer { demand, node, .. } = *offer;
+pub(super) fn share(offer: &NodeOffer, load: Load) -> Share {
+    let NodeOffer { demand, node, .. } = *offer;
     let least = demand.counts(node, load);
     let devices = offer.gpu_counts(least).find_map(|gpus| best_device_set(offer, Counts { gpus, ..least }));
     let devices = devices.expect("a load within the capacity has room");
@@ -18,8 +18,8 @@ pub(super) fn share(offer: &Offer, load: Load) -> Share {
 
     let usable = match demand.policy.unit {
         _ if demand.takes_whole_nodes() => offer.free.cores.clone(),
-        AllocationUnit::Socket => whole_sockets(offer, &cores::choose(offer, &devices, counts)),
-        _ => cores::choose(offer, &devices, counts),
+        AllocationUnit::Socket => whole_sockets(offer, &select_cores::choose(offer, &devices, counts)),
+        _ => select_cores::choose(offer, &devices, counts),
     };
     let cpus = if demand.counts_exact_cpus() { demand.cpus_for(counts) } else { offer.task_capacity(&usable).cpus() };
     let cores = if demand.takes_whole_nodes() { node.bookable_cores() } else { usable.clone() };
@@ -32,14 +32,14 @@ pub(super) fn share(offer: &Offer, load: Load) -> Share {
         cpus,
         // Cores that only come with a whole socket or node bring their memory as far as it is free.
         memory_mib: demand.memory_for(node, cores.len(), cpus, counts.gpus).min(offer.free.memory_mib),
-        binding: bind::bind_tasks(demand.resources, node, &usable, &suitable_gpus, counts.tasks),
+        binding: cpu_binding::bind_tasks(demand.resources, node, &usable, &suitable_gpus, counts.tasks),
         cores,
         gpus: gpus.iter().map(|slot| held_gpu(&node.gpus[slot as usize])).collect(),
         task_groups: Vec::new(),
     }
 }
 
-fn best_device_set(offer: &Offer, counts: Counts) -> Option<DeviceSet> {
+fn best_device_set(offer: &NodeOffer, counts: Counts) -> Option<DeviceSet> {
     let suffices = |devices: &DeviceSet| devices.tasks >= counts.tasks;
     let devices = |gpus: &BitSet| offer.device_set(gpus).filter(suffices);
     let threads = offer.demand.resources.layout.threads_of(&offer.node.topology.cores[0]);
@@ -49,7 +49,7 @@ fn best_device_set(offer: &Offer, counts: Counts) -> Option<DeviceSet> {
     best.as_ref().and_then(devices).or_else(|| offer.largest_device_set(counts.gpus).filter(suffices))
 }
 
-fn whole_sockets(offer: &Offer, cores: &BitSet) -> BitSet {
+fn whole_sockets(offer: &NodeOffer, cores: &BitSet) -> BitSet {
     let socket = |core| offer.node.topology.socket_of(core);
     let sockets: BitSet = cores.iter().map(socket).collect();
     offer.free.cores.iter().filter(|&core| sockets.contains(socket(core))).collect()

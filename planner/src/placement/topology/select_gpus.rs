@@ -4,9 +4,9 @@ use std::cmp::Reverse;
 
 use berth_ledger::{BitSet, Devices, Gpu, HeldGpu, NodeSpec};
 
-use super::choices::choices;
-use super::closeness::Closeness;
-use super::near::{near_any, own_part};
+use super::combinations::combinations;
+use super::link_weights::LinkWeights;
+use super::local_cores::{near_any, own_part};
 
 /// Bounds the pairs of GPUs weighed in one search. It is enough to try every set on a node of up to 16 GPUs.
 const MAX_PAIRS: usize = 1 << 21;
@@ -31,7 +31,7 @@ pub(crate) fn best_connected(
         let only = BitSet::from_iter(free.gpus.iter().take(count as usize));
         return (only.len() == count && accepts(&only)).then_some(only);
     }
-    let closeness = Closeness::among(node, &free.gpus);
+    let weights = LinkWeights::among(node, &free.gpus);
     // Counting more near cores than its GPUs' own part would draw a job to GPUs whose neighbours are all idle.
     let cores_per_gpu = free.gpus.iter().map(|slot| own_part(node, slot)).max().unwrap_or(0);
     let useful_cores = cores.min(cores_per_gpu * count);
@@ -40,12 +40,12 @@ pub(crate) fn best_connected(
         let without_near_cores =
             set.iter().filter(|&slot| !near(slot).is_empty() && near(slot).is_disjoint(&free.cores));
         let near_and_free = near_any(node, set).intersection(&free.cores).len();
-        let links_broken = closeness.between(set, &free.gpus);
+        let links_broken = weights.between(set, &free.gpus);
         (Reverse(without_near_cores.count()), near_and_free.min(useful_cores), Reverse(links_broken), near_and_free)
     };
     let mut best = None;
-    for set in candidates(&closeness, &free.gpus, count) {
-        let links = closeness.between(&set, &set);
+    for set in candidates(&weights, &free.gpus, count) {
+        let links = weights.between(&set, &set);
         if best.as_ref().is_some_and(|((best_links, _), _)| links < *best_links) {
             continue;
         }
@@ -59,12 +59,12 @@ pub(crate) fn best_connected(
 
 /// Every set that is not equivalent to an earlier one. If those are too many, it is the first of them, and some more
 /// that are grown greedily.
-fn candidates(closeness: &Closeness, free: &BitSet, count: u32) -> Vec<BitSet> {
-    let groups = closeness.interchangeable_groups();
+fn candidates(weights: &LinkWeights, free: &BitSet, count: u32) -> Vec<BitSet> {
+    let groups = weights.interchangeable_groups();
     let max_sets = MAX_PAIRS / (count as usize).pow(2);
-    let mut sets: Vec<BitSet> = choices(&groups, count).take(max_sets).collect();
+    let mut sets: Vec<BitSet> = combinations(&groups, count).take(max_sets).collect();
     if sets.len() == max_sets {
-        sets.extend(groups.iter().map(|group| closeness.grow(group[0], free, count)));
+        sets.extend(groups.iter().map(|group| weights.grow(group[0], free, count)));
     }
     sets
 }

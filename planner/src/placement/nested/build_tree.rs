@@ -7,7 +7,7 @@ use berth_ledger::{
     VertexPath, Window, kinds, memory_mib, natural_order,
 };
 
-use super::affinity;
+use super::device_order;
 use super::query::Query;
 use super::tree::{OfferedNode, Tree, TreeVertex, UNTOUCHED, VertexRole};
 use crate::placement::context::PlanContext;
@@ -37,7 +37,7 @@ pub(super) fn tree<'a>(query: &Query<'a>, state: FleetState<'a, '_>, nodes: &[&'
         };
         builder.add_node(node, is_usable);
     }
-    if query.outline.wants_pools {
+    if query.requirements.wants_pools {
         builder.add_pools_of_groups();
     }
     let mut tree = builder.tree;
@@ -118,16 +118,16 @@ impl<'a> Builder<'a, '_> {
     }
 
     fn add_node(&mut self, node: &'a Node, is_usable: bool) {
-        let (spec, outline) = (&node.spec, &self.query.outline);
+        let (spec, requirements) = (&node.spec, &self.query.requirements);
         let graph_position = self.graph.position_of_node(&spec.name);
         let is_described = graph_position.is_some_and(|at| self.graph.lists_cores(at));
-        let in_rack = is_described || outline.levels.racks;
+        let in_rack = is_described || requirements.levels.racks;
         let parent = self.group(if in_rack { self.graph.group_of(spec) } else { self.graph.root_path() });
 
         let mut devices = self.devices_of(node);
         let idle = devices.busy == Devices::default();
         self.keep_bookable(&mut devices, is_described);
-        let is_offered = is_usable && !devices.free.cores.is_empty() && (idle || !outline.whole_nodes);
+        let is_offered = is_usable && !devices.free.cores.is_empty() && (idle || !requirements.whole_nodes);
         let vertex = match graph_position {
             Some(at) if is_described => self.vertex_from_graph(at, VertexRole::Node),
             _ => {
@@ -173,7 +173,7 @@ impl<'a> Builder<'a, '_> {
     /// out whole, those on a socket that is partly in use.
     fn keep_bookable(&self, NodeDevices { spec, free, busy, .. }: &mut NodeDevices, is_described: bool) {
         let policy = self.query.context.policy;
-        let gets_default_memory = !is_described && !self.query.outline.holds_memory;
+        let gets_default_memory = !is_described && !self.query.requirements.holds_memory;
         if gets_default_memory && busy.memory_mib > 0 && spec.memory_mib > 0 {
             let affordable = match policy.default_memory {
                 // The most cores whose share of the memory, rounded down, is free.
@@ -242,7 +242,7 @@ impl<'a> Builder<'a, '_> {
 
     /// Adds the sockets, cores, GPUs and memory of a node that the graph does not describe.
     fn add_own_parts(&mut self, node: usize, devices: &NodeDevices) {
-        let (spec, levels) = (devices.spec, &self.query.outline.levels);
+        let (spec, levels) = (devices.spec, &self.query.requirements.levels);
         let (cores, socket_count) = (&spec.topology.cores, spec.topology.sockets());
         let mut sockets = Vec::new();
         for socket in (0..socket_count).filter(|_| levels.sockets) {
@@ -257,7 +257,7 @@ impl<'a> Builder<'a, '_> {
             sockets.push(self.tree.add(node, vertex));
         }
         let parent = |in_socket: bool, socket: u32| if in_socket { sockets[socket as usize] } else { node };
-        let (core_order, gpu_order) = affinity::order(spec, &devices.free, self.query.outline.slot_shape);
+        let (core_order, gpu_order) = device_order::order(spec, &devices.free, self.query.requirements.slot_shape);
         for index in core_order {
             let core = &cores[index as usize];
             let vertex = TreeVertex::new(kinds::CORE, VertexRole::Core(index), index.into());

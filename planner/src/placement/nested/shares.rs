@@ -8,7 +8,7 @@ use berth_ledger::{
 
 use super::matcher::BranchMatch;
 use super::query::Query;
-use super::seats;
+use super::task_layout;
 use super::tree::{OfferedNode, Tree, VertexRole};
 use crate::placement::match_error::MatchError;
 use crate::placement::topology::held_gpu;
@@ -42,10 +42,10 @@ struct Holdings<'t> {
     listed: BTreeMap<usize, Held>,
 }
 
-pub(super) fn of(query: &Query, tree: &Tree, found: &[BranchMatch]) -> Result<Matched, MatchError> {
+pub(super) fn from_match(query: &Query, tree: &Tree, found: &[BranchMatch]) -> Result<Matched, MatchError> {
     let mut holdings = Holdings { tree, held: BTreeMap::new(), listed: BTreeMap::new() };
     found.iter().for_each(|found| holdings.take(found));
-    if query.outline.whole_nodes {
+    if query.requirements.whole_nodes {
         let nodes: BTreeSet<_> = holdings.held.keys().filter_map(|&at| tree.vertices[at].node).collect();
         nodes.into_iter().for_each(|node| holdings.take_all(tree.nodes[node].tree_position, true));
     }
@@ -53,7 +53,7 @@ pub(super) fn of(query: &Query, tree: &Tree, found: &[BranchMatch]) -> Result<Ma
     if devices.is_empty() {
         return Err(MatchError::HoldsNothing);
     }
-    let mut groups = seats::task_groups(query.nested, tree, found, &devices)?;
+    let mut groups = task_layout::task_groups(query.nested, tree, found, &devices)?;
     let mut shares = Vec::new();
     for (node, devices) in &mut devices {
         let (offered, mut task_groups) = (&tree.nodes[*node], groups.remove(node).unwrap_or_default());
@@ -192,7 +192,7 @@ impl Holdings<'_> {
 fn memory(query: &Query, offered: &OfferedNode, devices: &Devices) -> u64 {
     let spec = &offered.node.spec;
     let by_default = match query.context.policy.default_memory {
-        _ if offered.is_described || query.outline.holds_memory => 0,
+        _ if offered.is_described || query.requirements.holds_memory => 0,
         DefaultMemory::Share => {
             spec.memory_mib * u64::from(devices.cores.len()) / u64::from(spec.bookable_cores().len())
         }

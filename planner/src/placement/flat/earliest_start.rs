@@ -11,9 +11,9 @@ use berth_ledger::planted::{Fault, is_planted};
 use berth_ledger::{BitSet, Node, NodeName, Share, Span, Time, Timeline, Window};
 
 use super::feasibility::SearchPlan;
-use super::offer::Offer;
-use super::select::Choice;
-use super::{distribute, pick, prefer, select};
+use super::node_offer::NodeOffer;
+use super::select_nodes::Selection;
+use super::{assign_devices, distribute, locality, select_nodes};
 use crate::placement::context::{NodeFilter, PlanContext};
 
 /// The earliest of the `starts` at which the plan fits for `length`, and the shares that it gets then.
@@ -47,26 +47,27 @@ pub(crate) fn earliest(
             {
                 sweep.track(&opening.node, opening.from..opening.until);
             }
-            if let Some(mut choice) = sweep.try_select() {
+            if let Some(mut selection) = sweep.try_select() {
                 // A job that has to wait anyway should leave the nodes that are idle already to others.
-                let has_waited = start > *starts.start() && choice.len() > plan.required.max(1);
-                let idle_nodes = if has_waited { sweep.count_freed_before(&choice, start) } else { 0 };
+                let has_waited = start > *starts.start() && selection.len() > plan.required.max(1);
+                let idle_nodes = if has_waited { sweep.count_freed_before(&selection, start) } else { 0 };
                 if idle_nodes > 0 {
                     let open_now = std::iter::from_fn(|| openings.next_if(|opening| opening.from <= start));
                     for opening in open_now.take(idle_nodes) {
                         sweep.track(&opening.node, opening.from..opening.until);
                     }
-                    choice = sweep.select_last_freed().filter(|late| late.len() == choice.len()).unwrap_or(choice);
+                    selection =
+                        sweep.select_last_freed().filter(|late| late.len() == selection.len()).unwrap_or(selection);
                 }
-                // A few more nodes may give a choice in fewer racks, or with better linked GPUs.
-                let lookahead = prefer::lookahead(plan, &sweep.offers(), &choice);
+                // A few more nodes may give a selection in fewer racks, or with better linked GPUs.
+                let lookahead = locality::lookahead(plan, &sweep.offers(), &selection);
                 for opening in openings.take_while(|opening| opening.from <= start).take(lookahead) {
                     sweep.track(&opening.node, opening.from..opening.until);
                 }
                 if lookahead > 0 {
-                    choice = prefer::improve(plan, &sweep.offers(), choice);
+                    selection = locality::improve(plan, &sweep.offers(), selection);
                 }
-                return Some((start, sweep.shares(choice)));
+                return Some((start, sweep.shares(selection)));
             }
             if openings.peek().is_none_or(|opening| opening.from > start) {
                 break;
@@ -99,7 +100,7 @@ struct Sweep<'a> {
     /// In order of arrival, which is the order of preference. Required nodes come first.
     tracked: Vec<Tracked<'a>>,
     /// By position in `tracked`, for the nodes that are free enough in `window`.
-    offers: BTreeMap<usize, Offer<'a>>,
+    offers: BTreeMap<usize, NodeOffer<'a>>,
     offered_tasks: u64,
     offered_gpus: u64,
     /// An offer has changed since the last selection failed.
@@ -155,7 +156,7 @@ impl<'a> Sweep<'a> {
         }
     }
 
-    fn offer(&self, node: &'a Node, timeline: &Timeline) -> Option<Offer<'a>> {
+    fn offer(&self, node: &'a Node, timeline: &Timeline) -> Option<NodeOffer<'a>> {
         let strays = &node.condition.strays;
         let in_service = |&slot: &u32| {
             let uuid = &node.spec.gpus[slot as usize].uuid;
@@ -172,7 +173,7 @@ impl<'a> Sweep<'a> {
         free.gpus = free.gpus.iter().filter(|&slot| in_service.contains(slot)).collect();
         free.cores.subtract(&strays.cores);
         free.memory_mib = free.memory_mib.saturating_sub(strays.memory_mib);
-        Offer::new(&self.plan.demand, &node.spec, free)
+        NodeOffer::new(&self.plan.demand, &node.spec, free)
     }
 
     fn next_recheck(&self) -> Option<Time> {
@@ -197,12 +198,12 @@ impl<'a> Sweep<'a> {
             && self.offered_gpus >= goal.total.gpus.into()
     }
 
-    /// In order of preference. A node that is tracked later goes at the end, so a `Choice` stays valid.
-    fn offers(&self) -> Vec<&Offer<'a>> {
+    /// In order of preference. A node that is tracked later goes at the end, so a `Selection` stays valid.
+    fn offers(&self) -> Vec<&NodeOffer<'a>> {
         self.offers.values().collect()
     }
 
-    fn try_select(&mut self) -> Option<Choice> {
+    fn try_select(&mut self) -> Option<Selection> {
         let SearchPlan { goal, required, .. } = self.plan;
         if !std::mem::take(&mut self.worth_trying)
             || !self.may_suffice()
@@ -210,29 +211,29 @@ impl<'a> Sweep<'a> {
         {
             return None;
         }
-        select::choose(*goal, &Vec::from_iter(self.offers.values().map(|offer| &offer.capacity)), *required)
+        select_nodes::choose(*goal, &Vec::from_iter(self.offers.values().map(|offer| &offer.capacity)), *required)
     }
 
-    fn count_freed_before(&self, choice: &Choice, time: Time) -> usize {
+    fn count_freed_before(&self, selection: &Selection, time: Time) -> usize {
         let places = Vec::from_iter(self.offers.keys());
-        choice.iter().filter(|&&(at, _)| self.tracked[*places[at]].from < time).count()
+        selection.iter().filter(|&&(at, _)| self.tracked[*places[at]].from < time).count()
     }
 
     /// A job that must wait for some of its nodes takes those that come free last. The others stay open to long jobs.
-    fn select_last_freed(&self) -> Option<Choice> {
+    fn select_last_freed(&self) -> Option<Selection> {
         let SearchPlan { goal, required, .. } = *self.plan;
         let mut order = Vec::from_iter(self.offers.iter().enumerate());
         order[required..].sort_by_key(|&(_, (&at, _))| Reverse(self.tracked[at].from));
         let capacities = Vec::from_iter(order.iter().map(|(_, (_, offer))| &offer.capacity));
-        let choice = select::choose(goal, &capacities, required)?;
-        Some(choice.into_iter().map(|(at, load)| (order[at].0, load)).collect())
+        let selection = select_nodes::choose(goal, &capacities, required)?;
+        Some(selection.into_iter().map(|(at, load)| (order[at].0, load)).collect())
     }
 
-    fn shares(&self, mut choice: Choice) -> Vec<Share> {
+    fn shares(&self, mut selection: Selection) -> Vec<Share> {
         let offers = self.offers();
-        choice.sort_by_key(|&(at, _)| &offers[at].node.name);
-        let nodes = Vec::from_iter(choice.iter().map(|&(at, most)| (offers[at].node, most)));
+        selection.sort_by_key(|&(at, _)| &offers[at].node.name);
+        let nodes = Vec::from_iter(selection.iter().map(|&(at, most)| (offers[at].node, most)));
         let loads = distribute::spread(&self.plan.demand, &nodes);
-        choice.iter().zip(loads).map(|(&(at, _), load)| pick::share(offers[at], load)).collect()
+        selection.iter().zip(loads).map(|(&(at, _), load)| assign_devices::share(offers[at], load)).collect()
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use berth_ledger::{Branch, Need, kinds};
 
-use super::build::FleetState;
+use super::build_tree::FleetState;
 use super::query::Query;
 use super::try_match::try_match;
 use crate::placement::error::NeverFitsError;
@@ -16,7 +16,7 @@ pub(super) fn check(query: &Query) -> Result<(), NeverFitsError> {
     check_names(fleet, query.resources)?;
     check_types(query)?;
     // Most requests fit on the first few nodes that are large enough, so ever larger samples of those are tried first.
-    let least_gpus = if let Need::Gpus(count) = query.outline.need { count as usize } else { 0 };
+    let least_gpus = if let Need::Gpus(count) = query.requirements.need { count as usize } else { 0 };
     let mut likely = query.admitted().filter(|node| node.spec.gpus.len() >= least_gpus).peekable();
     let mut sample = Vec::new();
     while likely.peek().is_some() {

@@ -7,7 +7,7 @@ use berth_ledger::NodeRange;
 
 use super::demand::Load;
 use super::distribute::spread_evenly;
-use super::offer::Capacity;
+use super::node_offer::Capacity;
 
 /// What the selected nodes must cover, and how many there may be.
 #[derive(Clone, Copy, Debug)]
@@ -19,13 +19,13 @@ pub(super) struct Goal {
 }
 
 /// The selected nodes by position, each with the most that it may be given.
-pub(super) type Choice = Vec<(usize, Load)>;
+pub(super) type Selection = Vec<(usize, Load)>;
 
 /// Past this many steps the exact search gives up. Only jobs of dozens of unlike nodes get there.
 const EXACT_SEARCH_STEPS: usize = 200_000;
 
 /// The first `required` of `capacities` must all be chosen. Among equals, earlier ones win.
-pub(super) fn choose(goal: Goal, capacities: &[&Capacity], required: usize) -> Option<Choice> {
+pub(super) fn choose(goal: Goal, capacities: &[&Capacity], required: usize) -> Option<Selection> {
     // Capacity beyond what one node could be given is no advantage.
     let useful = |capacity: u32, total: u32| capacity.min(total.saturating_sub(goal.nodes.min - 1));
     let largest_first = |rank: fn(u32, u32) -> (u32, u32)| {
@@ -42,7 +42,7 @@ pub(super) fn choose(goal: Goal, capacities: &[&Capacity], required: usize) -> O
     if !has_affinity && (goal.total.tasks == 0 || goal.total.gpus == 0) {
         return by_gpus;
     }
-    // With two totals to cover, or counts that a node cannot take, no order is sure to find a choice that exists.
+    // With two totals to cover, or counts that a node cannot take, no order is sure to find a selection that exists.
     let by_tasks = largest_first(|gpus, tasks| (tasks, gpus));
     by_gpus.into_iter().chain(by_tasks).min_by_key(Vec::len).or_else(|| exact(goal, capacities, required))
 }
@@ -61,25 +61,25 @@ fn shortest_cover(goal: Goal, capacities: impl ExactSizeIterator<Item = Load>, r
 }
 
 /// Where a node's tasks depend on its GPUs, fixes the GPUs now, and fails if too few tasks go with them.
-fn fix_gpu_counts(total: Load, capacities: &[&Capacity], chosen: Vec<usize>) -> Option<Choice> {
+fn fix_gpu_counts(total: Load, capacities: &[&Capacity], chosen: Vec<usize>) -> Option<Selection> {
     if chosen.iter().all(|&at| capacities[at].options.is_empty()) {
         return Some(chosen.into_iter().map(|at| (at, capacities[at].most)).collect());
     }
     let gpus = spread_evenly(total.gpus, &Vec::from_iter(chosen.iter().map(|&at| capacities[at].most.gpus)));
     let option = |(at, gpus): (usize, u32)| Some((at, *capacities[at].options.iter().find(|load| load.gpus == gpus)?));
-    let choice: Choice = chosen.into_iter().zip(gpus).map(option).collect::<Option<_>>()?;
-    let tasks: u64 = choice.iter().map(|(_, load)| u64::from(load.tasks)).sum();
-    (tasks >= total.tasks.into()).then_some(choice)
+    let selection: Selection = chosen.into_iter().zip(gpus).map(option).collect::<Option<_>>()?;
+    let tasks: u64 = selection.iter().map(|(_, load)| u64::from(load.tasks)).sum();
+    (tasks >= total.tasks.into()).then_some(selection)
 }
 
-/// Solves it as a knapsack problem. For each count of nodes and of GPUs, it keeps the choice that takes the most tasks.
-fn exact(goal: Goal, capacities: &[&Capacity], required: usize) -> Option<Choice> {
-    let mut best = BTreeMap::from([((0, 0), (Load::default(), Choice::new()))]);
+/// Solves it as a knapsack problem. For each count of nodes and of GPUs, it keeps the selection that takes the most tasks.
+fn exact(goal: Goal, capacities: &[&Capacity], required: usize) -> Option<Selection> {
+    let mut best = BTreeMap::from([((0, 0), (Load::default(), Selection::new()))]);
     let mut steps = 0;
     for (at, capacity) in capacities.iter().enumerate() {
         let with_room_for_a_node = best.range(..(goal.nodes.max as usize, 0));
         let open = Vec::from_iter(with_room_for_a_node.map(|(_, known)| known.clone()));
-        // A choice without a required node is of no use.
+        // A selection without a required node is of no use.
         if at < required {
             best.clear();
         }

@@ -1,4 +1,4 @@
-//! Improves a choice of nodes. It prefers nodes whose free GPUs are well linked, and then the fewest racks.
+//! Improves a selection of nodes. It prefers nodes whose free GPUs are well linked, and then the fewest racks.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
@@ -7,9 +7,9 @@ use berth_ledger::{BitSet, Devices, Label, NodeRange};
 
 use super::demand::Load;
 use super::feasibility::SearchPlan;
-use super::never_fits::suitable_gpus;
-use super::offer::Offer;
-use super::select::{self, Choice, Goal};
+use super::node_offer::NodeOffer;
+use super::select_nodes::{self, Goal, Selection};
+use super::shortage::suitable_gpus;
 use crate::placement::topology::best_connected;
 
 /// Bounds the selections tried in the search for racks.
@@ -22,18 +22,18 @@ struct Penalty {
     racks: usize,
 }
 
-/// How many more nodes are worth a look in the hope of a better choice. It does not grow with the fleet.
-pub(super) fn lookahead(plan: &SearchPlan, offers: &[&Offer], choice: &Choice) -> usize {
-    match penalty(plan, offers, choice) {
-        _ if choice.len() == plan.required => 0,
+/// How many more nodes are worth a look in the hope of a better selection. It does not grow with the fleet.
+pub(super) fn lookahead(plan: &SearchPlan, offers: &[&NodeOffer], selection: &Selection) -> usize {
+    match penalty(plan, offers, selection) {
+        _ if selection.len() == plan.required => 0,
         Penalty { poorly_linked_nodes: 0, racks: 1 } => 0,
-        Penalty { racks: 1, .. } => 16 + choice.len(),
-        _ => 256 + 2 * choice.len(),
+        Penalty { racks: 1, .. } => 16 + selection.len(),
+        _ => 256 + 2 * selection.len(),
     }
 }
 
-/// Returns a better choice with no more nodes than `first`, or `first` if it finds none.
-pub(super) fn improve(plan: &SearchPlan, offers: &[&Offer], first: Choice) -> Choice {
+/// Returns a better selection with no more nodes than `first`, or `first` if it finds none.
+pub(super) fn improve(plan: &SearchPlan, offers: &[&NodeOffer], first: Selection) -> Selection {
     let count = first.len() as u32;
     let nodes = NodeRange { min: if plan.goal.widest { count } else { plan.goal.nodes.min }, max: count };
     let search = RackSearch { goal: Goal { nodes, ..plan.goal }, offers, required: plan.required };
@@ -43,14 +43,14 @@ pub(super) fn improve(plan: &SearchPlan, offers: &[&Offer], first: Choice) -> Ch
     better.filter(|better| penalty(plan, offers, better) < penalty(plan, offers, &first)).unwrap_or(first)
 }
 
-fn penalty(plan: &SearchPlan, offers: &[&Offer], choice: &Choice) -> Penalty {
-    let chosen = || choice.iter().map(|&(at, _)| offers[at]);
+fn penalty(plan: &SearchPlan, offers: &[&NodeOffer], selection: &Selection) -> Penalty {
+    let chosen = || selection.iter().map(|&(at, _)| offers[at]);
     let racks: BTreeSet<_> = chosen().map(|offer| &offer.node.rack).collect();
     Penalty { poorly_linked_nodes: chosen().filter(|offer| !is_well_linked(plan, offer)).count(), racks: racks.len() }
 }
 
 /// Whether as many pairs of its GPUs would be linked directly as on the idle node.
-fn is_well_linked(plan: &SearchPlan, offer: &Offer) -> bool {
+fn is_well_linked(plan: &SearchPlan, offer: &NodeOffer) -> bool {
     let (node, count) = (offer.node, plan.demand.counts(offer.node, plan.floor).gpus);
     if count < 2
         || offer.free.gpus.len() == node.gpus.len() as u32
@@ -72,7 +72,7 @@ fn is_well_linked(plan: &SearchPlan, offer: &Offer) -> bool {
 
 struct RackSearch<'a> {
     goal: Goal,
-    offers: &'a [&'a Offer<'a>],
+    offers: &'a [&'a NodeOffer<'a>],
     required: usize,
 }
 
@@ -98,7 +98,7 @@ impl Pool {
 impl RackSearch<'_> {
     /// Starts with the racks of the required nodes. If one more rack is enough, it adds the smallest such rack.
     /// Otherwise it adds the largest, and tries again.
-    fn in_few_racks(&self, candidates: &[usize]) -> Option<Choice> {
+    fn in_few_racks(&self, candidates: &[usize]) -> Option<Selection> {
         let rack = |at: usize| self.offers[at].node.rack.as_ref();
         let given: BTreeSet<Option<&Label>> = (0..self.required).map(rack).collect();
         let (mut taken, mut racks) = (Pool::default(), BTreeMap::<_, Pool>::new());
@@ -131,10 +131,10 @@ impl RackSearch<'_> {
             && one.sum.gpus.saturating_add(other.sum.gpus) >= total.gpus
     }
 
-    fn choose(&self, mut members: Vec<usize>) -> Option<Choice> {
+    fn choose(&self, mut members: Vec<usize>) -> Option<Selection> {
         members.sort_unstable();
         let capacities: Vec<_> = members.iter().map(|&at| &self.offers[at].capacity).collect();
-        let choice = select::choose(self.goal, &capacities, self.required)?;
-        Some(choice.into_iter().map(|(at, load)| (members[at], load)).collect())
+        let selection = select_nodes::choose(self.goal, &capacities, self.required)?;
+        Some(selection.into_iter().map(|(at, load)| (members[at], load)).collect())
     }
 }

@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use berth_ledger::{BitSet, Devices, NodeRange, NodeSpec, TaskCapacity};
 
 use super::demand::{Demand, Load};
-use super::offer::{Offer, has_gpus};
+use super::node_offer::{NodeOffer, has_gpus};
 use crate::placement::obstacle::{NodeLimit, Obstacle};
 
 /// Why an idle node can take no part of a request.
@@ -31,7 +31,7 @@ impl Shortage {
             _ if usable_cpus(demand, node) < demand.cpus_for(demand.counts(node, demand.least())) => Self::Cpus,
             all => {
                 // If it would fit with unlimited memory, then memory is what it lacks.
-                let with_any_memory = Offer::new(demand, node, Devices { memory_mib: u64::MAX, ..all });
+                let with_any_memory = NodeOffer::new(demand, node, Devices { memory_mib: u64::MAX, ..all });
                 if with_any_memory.is_some() { Self::Memory } else { Self::Layout }
             }
         }

@@ -4,9 +4,9 @@ use std::ops::RangeInclusive;
 
 use berth_ledger::{Need, Node, Opening, Span, Time, Timeline, Window};
 
-use super::build::FleetState;
-use super::holdings::Matched;
+use super::build_tree::FleetState;
 use super::query::Query;
+use super::shares::Matched;
 use super::try_match::try_match;
 use crate::placement::context::NodeFilter;
 
@@ -21,10 +21,10 @@ pub(super) fn earliest<'a>(
     length: Span,
     usable: NodeFilter,
 ) -> Option<(Time, Matched)> {
-    let (Query { context, outline, .. }, first) = (query, *starts.start());
-    let need = if outline.wants_every_node { Need::Cores(1) } else { outline.need };
+    let (Query { context, requirements, .. }, first) = (query, *starts.start());
+    let need = if requirements.wants_every_node { Need::Cores(1) } else { requirements.need };
     let classes =
-        context.fleet.classes().filter(|class| outline.wants_every_node || query.resources.admits(&class.sample));
+        context.fleet.classes().filter(|class| requirements.wants_every_node || query.resources.admits(&class.sample));
     let classes: Vec<_> = classes.map(|class| (class.id, need)).collect();
     let mut openings = context.calendar.openings(&classes, first, length).peekable();
     let is_usable = |node: &Node| node.condition.takes_work() && query.admits(&node.spec) && usable(node);
@@ -35,7 +35,7 @@ pub(super) fn earliest<'a>(
     let mut window = Window::starting(first, length);
     loop {
         open.retain(|(opening, ..)| window.end <= opening.until);
-        let mut wanted = if outline.wants_every_free_node { usize::MAX } else { open.len().max(1) };
+        let mut wanted = if requirements.wants_every_free_node { usize::MAX } else { open.len().max(1) };
         loop {
             while open.len() < wanted
                 && let Some(opening) = openings.next_if(|opening| opening.from <= window.start)
@@ -43,14 +43,14 @@ pub(super) fn earliest<'a>(
                 if let Some(node) = context.fleet.node(opening.node.as_str())
                     && let Some(timeline) = context.calendar.timeline(&opening.node)
                     && window.end <= opening.until
-                    && (outline.wants_every_node || is_usable(node))
+                    && (requirements.wants_every_node || is_usable(node))
                 {
                     open.push((opening, node, timeline));
                 }
             }
             visits += open.len();
             if has_enough(query, &open, window) {
-                let nodes: Vec<&Node> = match outline.wants_every_node {
+                let nodes: Vec<&Node> = match requirements.wants_every_node {
                     true => context.fleet.nodes().map(|node| &**node).collect(),
                     false => open.iter().map(|&(_, node, _)| node).collect(),
                 };
@@ -89,6 +89,6 @@ fn has_enough(query: &Query, open: &[(&Opening, &Node, &Timeline)], window: Wind
     open.iter().any(|(.., timeline)| {
         let free = query.context.free_during(timeline, window);
         (cores, gpus) = (cores + u64::from(free.cores.len()), gpus + u64::from(free.gpus.len()));
-        cores >= query.outline.least_cores.max(1) && gpus >= query.outline.least_gpus
+        cores >= query.requirements.least_cores.max(1) && gpus >= query.requirements.least_gpus
     })
 }

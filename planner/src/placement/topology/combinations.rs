@@ -3,7 +3,7 @@
 use berth_ledger::BitSet;
 
 /// Each way takes a group's first members. Ways that take more from earlier groups come first.
-pub(crate) fn choices(groups: &[Vec<u32>], count: u32) -> impl Iterator<Item = BitSet> {
+pub(crate) fn combinations(groups: &[Vec<u32>], count: u32) -> impl Iterator<Item = BitSet> {
     let first = fill(groups, Vec::new(), count as usize);
     let members =
         move |taken: Vec<usize>| groups.iter().zip(taken).flat_map(|(group, taken)| &group[..taken]).copied().collect();

@@ -2,11 +2,11 @@
 
 use berth_ledger::{Branch, GraphRole, Need, NestedRequest, Resources, UseMode, kinds};
 
-use super::affinity::{SlotShape, saturating_u32};
-use super::ranking::Ranking;
+use super::device_order::{SlotShape, saturating_u32};
+use super::match_policy::Ranking;
 use crate::placement::context::PlanContext;
 
-pub(super) struct Outline {
+pub(super) struct Requirements {
     pub whole_nodes: bool,
     /// The least that it takes from any node that it uses.
     pub need: Need,
@@ -34,7 +34,7 @@ pub(super) struct Levels {
     pub memory_in_sockets: bool,
 }
 
-impl Outline {
+impl Requirements {
     pub fn of(context: PlanContext, resources: &Resources, nested: &NestedRequest, ranking: Ranking) -> Self {
         let (graph, branches) = (context.fleet.graph(), nested.flattened());
         let names = |kind: &str| branches.iter().any(|(branch, ..)| branch.kind.as_str() == kind);

@@ -6,14 +6,14 @@ use berth_ledger::{AllocationUnit, BitSet, CoreOrder, Distribution, NodeSpec, So
 
 use super::demand::Counts;
 use super::device_set::DeviceSet;
-use super::offer::Offer;
-use crate::placement::topology::{Sockets, by_socket, cores_evenly_near, cores_near, in_turn, near_any};
+use super::node_offer::NodeOffer;
+use crate::placement::topology::{Sockets, alternate_sockets, by_socket, cores_evenly_near, cores_near, near_any};
 
 /// A node with more boards than this counts as having one.
 const MAX_BOARDS: u32 = 8;
 
 /// `counts` must fit in `devices`.
-pub(super) fn choose(offer: &Offer, devices: &DeviceSet, counts: Counts) -> BitSet {
+pub(super) fn choose(offer: &NodeOffer, devices: &DeviceSet, counts: Counts) -> BitSet {
     let picker = Picker { offer, devices, counts };
     // The best cores may bring more memory than is free. The affordable ones never do.
     let best = picker.pick(&devices.reachable_cores);
@@ -21,7 +21,7 @@ pub(super) fn choose(offer: &Offer, devices: &DeviceSet, counts: Counts) -> BitS
 }
 
 struct Picker<'a> {
-    offer: &'a Offer<'a>,
+    offer: &'a NodeOffer<'a>,
     devices: &'a DeviceSet,
     counts: Counts,
 }
@@ -122,11 +122,11 @@ impl Picker<'_> {
             sockets = later;
         }
         if resources.cpus_per_task.unwrap_or(1) == 1 {
-            return in_turn(sockets);
+            return alternate_sockets(sockets);
         }
         let filled: Sockets = sockets.iter().map(|cores| self.in_whole_tasks(cores)).collect();
         let rest: Sockets = sockets.iter().zip(&filled).map(|(cores, filled)| cores[filled.len()..].to_vec()).collect();
-        [filled.concat(), in_turn(&rest)].concat()
+        [filled.concat(), alternate_sockets(&rest)].concat()
     }
 }
 
