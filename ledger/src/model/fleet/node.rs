@@ -181,6 +181,11 @@ impl NodeSpec {
         cores
     }
 
+    /// The part of the node's memory that is in proportion to this many of its bookable cores.
+    pub fn memory_share_mib(&self, cores: u32) -> u64 {
+        self.memory_mib * u64::from(cores) / u64::from(self.bookable_cores().len())
+    }
+
     /// Memory that is not tracked never runs out.
     pub fn bookable_memory_mib(&self) -> u64 {
         if self.memory_mib == 0 { 1 << 56 } else { self.memory_mib }

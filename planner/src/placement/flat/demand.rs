@@ -118,7 +118,7 @@ impl<'a> Demand<'a> {
             (Some(Memory::PerCpu(mib)), _) => mib.saturating_mul(cpus.into()),
             (Some(Memory::PerGpu(mib)), _) => mib.saturating_mul(gpus.into()),
             (Some(Memory::WholeNode), _) | (None, DefaultMemory::Node) => node.memory_mib,
-            (None, DefaultMemory::Share) => node.memory_mib * u64::from(cores) / u64::from(node.bookable_cores().len()),
+            (None, DefaultMemory::Share) => node.memory_share_mib(cores),
         }
     }
 }

@@ -25,9 +25,9 @@ pub(crate) fn earliest(
     usable: NodeFilter,
 ) -> Option<(Time, Vec<Share>)> {
     let resources = plan.demand.resources;
-    let mut sweep = Sweep::new(context, plan, Window::starting(*starts.start(), length), usable);
+    let mut search = SlidingWindow::new(context, plan, Window::starting(*starts.start(), length), usable);
     for name in &resources.named_nodes {
-        if !sweep.track(name, Time::MIN..Time::MAX) && plan.required > 0 {
+        if !search.track(name, Time::MIN..Time::MAX) && plan.required > 0 {
             return None;
         }
     }
@@ -39,51 +39,51 @@ pub(crate) fn earliest(
     let mut openings = openings.filter(|opening| is_other(&opening.node)).peekable();
 
     loop {
-        let start = sweep.window.start;
+        let start = search.window.start;
         let mut wanted = if plan.goal.widest { plan.goal.nodes.max as usize } else { 0 };
         loop {
-            while (!sweep.may_suffice() || sweep.offers.len() < wanted)
+            while (!search.may_suffice() || search.offers.len() < wanted)
                 && let Some(opening) = openings.next_if(|opening| opening.from <= start)
             {
-                sweep.track(&opening.node, opening.from..opening.until);
+                search.track(&opening.node, opening.from..opening.until);
             }
-            if let Some(mut selection) = sweep.try_select() {
+            if let Some(mut selection) = search.try_select() {
                 // A job that has to wait anyway should leave the nodes that are idle already to others.
                 let has_waited = start > *starts.start() && selection.len() > plan.required.max(1);
-                let idle_nodes = if has_waited { sweep.count_freed_before(&selection, start) } else { 0 };
+                let idle_nodes = if has_waited { search.count_freed_before(&selection, start) } else { 0 };
                 if idle_nodes > 0 {
                     let open_now = std::iter::from_fn(|| openings.next_if(|opening| opening.from <= start));
                     for opening in open_now.take(idle_nodes) {
-                        sweep.track(&opening.node, opening.from..opening.until);
+                        search.track(&opening.node, opening.from..opening.until);
                     }
                     selection =
-                        sweep.select_last_freed().filter(|late| late.len() == selection.len()).unwrap_or(selection);
+                        search.select_last_freed().filter(|late| late.len() == selection.len()).unwrap_or(selection);
                 }
                 // A few more nodes may give a selection in fewer racks, or with better linked GPUs.
-                let lookahead = locality::lookahead(plan, &sweep.offers(), &selection);
+                let lookahead = locality::lookahead(plan, &search.offers(), &selection);
                 for opening in openings.take_while(|opening| opening.from <= start).take(lookahead) {
-                    sweep.track(&opening.node, opening.from..opening.until);
+                    search.track(&opening.node, opening.from..opening.until);
                 }
                 if lookahead > 0 {
-                    selection = locality::improve(plan, &sweep.offers(), selection);
+                    selection = locality::improve(plan, &search.offers(), selection);
                 }
-                return Some((start, sweep.shares(selection)));
+                return Some((start, search.shares(selection)));
             }
             if openings.peek().is_none_or(|opening| opening.from > start) {
                 break;
             }
             // More nodes are open at this time. Doubling keeps the number of selections small.
-            wanted = sweep.offers.len() * 2;
+            wanted = search.offers.len() * 2;
         }
-        let next = sweep.next_recheck().into_iter().chain(openings.peek().map(|opening| opening.from)).min()?;
+        let next = search.next_recheck().into_iter().chain(openings.peek().map(|opening| opening.from)).min()?;
         if next > *starts.end() {
             return None;
         }
-        sweep.slide_to(next);
+        search.slide_to(next);
     }
 }
 
-/// A node that the sweep has taken from the calendar.
+/// A node that the search has taken from the calendar.
 struct Tracked<'a> {
     node: &'a Node,
     timeline: &'a Timeline,
@@ -92,7 +92,8 @@ struct Tracked<'a> {
     until: Time,
 }
 
-struct Sweep<'a> {
+/// The window being tried, and what each candidate node offers for it.
+struct SlidingWindow<'a> {
     context: PlanContext<'a>,
     plan: &'a SearchPlan<'a>,
     usable: NodeFilter<'a>,
@@ -109,7 +110,7 @@ struct Sweep<'a> {
     rechecks: BinaryHeap<Reverse<(Time, usize)>>,
 }
 
-impl<'a> Sweep<'a> {
+impl<'a> SlidingWindow<'a> {
     fn new(context: PlanContext<'a>, plan: &'a SearchPlan<'a>, window: Window, usable: NodeFilter<'a>) -> Self {
         Self {
             context,

@@ -185,7 +185,7 @@ impl<'a> Builder<'a, '_> {
             free.cores = free.cores.iter().take(affordable as usize).collect();
         }
         if policy.unit == AllocationUnit::Socket {
-            let socket = |core: u32| spec.topology.cores[core as usize].socket;
+            let socket = |core: u32| spec.topology.socket_of(core);
             let partly_used_sockets: BitSet =
                 spec.bookable_cores().iter().filter(|&core| !free.cores.contains(core)).map(socket).collect();
             free.cores = free.cores.iter().filter(|&core| !partly_used_sockets.contains(socket(core))).collect();
@@ -265,11 +265,8 @@ impl<'a> Builder<'a, '_> {
         }
         for slot in gpu_order {
             let gpu = &spec.gpus[slot as usize];
-            // GPUs whose near cores are unknown are divided evenly among the sockets.
-            let assumed_socket = slot * socket_count / spec.gpus.len() as u32;
-            let socket = gpu.near_cores.iter().next().map_or(assumed_socket, |core| cores[core as usize].socket);
             let vertex = TreeVertex::new(kinds::GPU, VertexRole::Gpu(slot), gpu.index.into());
-            self.tree.add(parent(levels.gpus_in_sockets, socket), with_device_state(vertex, devices));
+            self.tree.add(parent(levels.gpus_in_sockets, spec.gpu_socket(slot)), with_device_state(vertex, devices));
         }
         let parts = if levels.memory_in_sockets { socket_count } else { 1 };
         for part in 0..parts {

@@ -139,7 +139,7 @@ impl Holdings<'_> {
         }
         for (&node, devices) in &mut nodes {
             let OfferedNode { node, free, tree_position, .. } = &self.tree.nodes[node];
-            let socket = |core: u32| node.spec.topology.cores[core as usize].socket;
+            let socket = |core: u32| node.spec.topology.socket_of(core);
             let holds_whole_node = self.held.contains_key(tree_position);
             if holds_whole_node {
                 (devices.cores, devices.gpus) = (free.cores.clone(), free.gpus.clone());
@@ -193,9 +193,7 @@ fn memory(query: &Query, offered: &OfferedNode, devices: &Devices) -> u64 {
     let spec = &offered.node.spec;
     let by_default = match query.context.policy.default_memory {
         _ if offered.is_described || query.requirements.holds_memory => 0,
-        DefaultMemory::Share => {
-            spec.memory_mib * u64::from(devices.cores.len()) / u64::from(spec.bookable_cores().len())
-        }
+        DefaultMemory::Share => spec.memory_share_mib(devices.cores.len()),
         DefaultMemory::Node => spec.memory_mib,
     };
     devices.memory_mib.max(by_default).min(offered.free.memory_mib)
