@@ -1,33 +1,26 @@
-//! A client that retries each call through elections and past dead controllers.
+//! The handle through which a process calls the controllers. It also keeps the caller's certificate current.
 
-use std::error::Error;
-use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use berth_proto::MAX_REPLY_BYTES;
-use berth_proto::refusal::Reason;
 use berth_proto::v1;
 use berth_proto::v1::allocations_client::AllocationsClient;
 use berth_proto::v1::cluster_client::ClusterClient;
 use berth_proto::v1::fleet_client::FleetClient;
 use berth_proto::v1::trust_client::TrustClient;
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::Instant;
 use tonic::metadata::MetadataValue;
 use tonic::transport::Channel;
-use tonic::{Code, Request, Response, Status};
+use tonic::{Request, Response, Status};
 
 use crate::address::{Address, controllers_of};
-use crate::call_error::{CallError, describe_status, is_transient};
+use crate::call_error::CallError;
 use crate::certificates::now;
-use crate::controllers::{Controllers, KnownControllers};
+use crate::controllers::Controllers;
 use crate::credentials::{CredentialSource, Credentials, TrustError};
 use crate::metadata::{AUTHORITIES_HEADER, REASON_HEADER};
 
-/// How long the first try waits before another controller is asked. It doubles after each timeout, so that slow calls
-/// can finish.
-const FIRST_TRY_TIMEOUT: Duration = Duration::from_secs(2);
-const PAUSE_BETWEEN_ROUNDS: Duration = Duration::from_millis(25);
 const PAUSE_BETWEEN_RENEWALS: Duration = Duration::from_secs(1);
 
 #[derive(Debug, thiserror::Error)]
@@ -41,9 +34,9 @@ pub enum RenewalError {
 /// Cheap to clone; clones share their connections.
 #[derive(Clone)]
 pub struct Client {
-    controllers: Arc<Controllers>,
-    credentials: Credentials,
-    timeout: Duration,
+    pub(crate) controllers: Arc<Controllers>,
+    pub(crate) credentials: Credentials,
+    pub(crate) timeout: Duration,
     reason: Option<Arc<str>>,
     last_renewal: Arc<Mutex<Option<Instant>>>,
 }
@@ -105,7 +98,8 @@ impl Client {
     where
         F: Future<Output = Result<Response<T>, Status>>,
     {
-        self.retry(|channel| call(AllocationsClient::new(channel).max_decoding_message_size(MAX_REPLY_BYTES))).await
+        self.call_and_renew(|channel| call(AllocationsClient::new(channel).max_decoding_message_size(MAX_REPLY_BYTES)))
+            .await
     }
 
     /// Like [`allocations`](Self::allocations).
@@ -113,7 +107,7 @@ impl Client {
     where
         F: Future<Output = Result<Response<T>, Status>>,
     {
-        self.retry(|channel| call(FleetClient::new(channel).max_decoding_message_size(MAX_REPLY_BYTES))).await
+        self.call_and_renew(|channel| call(FleetClient::new(channel).max_decoding_message_size(MAX_REPLY_BYTES))).await
     }
 
     /// Like [`allocations`](Self::allocations).
@@ -121,7 +115,8 @@ impl Client {
     where
         F: Future<Output = Result<Response<T>, Status>>,
     {
-        self.retry(|channel| call(ClusterClient::new(channel).max_decoding_message_size(MAX_REPLY_BYTES))).await
+        self.call_and_renew(|channel| call(ClusterClient::new(channel).max_decoding_message_size(MAX_REPLY_BYTES)))
+            .await
     }
 
     /// Like [`allocations`](Self::allocations).
@@ -129,12 +124,12 @@ impl Client {
     where
         F: Future<Output = Result<Response<T>, Status>>,
     {
-        self.retry(|channel| call(TrustClient::new(channel).max_decoding_message_size(MAX_REPLY_BYTES))).await
+        self.call_and_renew(|channel| call(TrustClient::new(channel).max_decoding_message_size(MAX_REPLY_BYTES))).await
     }
 
     /// Makes a call, and then renews the certificate if that is due. A person's certificate thus stays current through
     /// use alone.
-    async fn retry<T, F>(&self, call: impl Fn(Channel) -> F) -> Result<T, CallError>
+    async fn call_and_renew<T, F>(&self, call: impl Fn(Channel) -> F) -> Result<T, CallError>
     where
         F: Future<Output = Result<Response<T>, Status>>,
     {
@@ -147,18 +142,6 @@ impl Client {
             let _ = Box::pin(self.renew(false)).await;
         }
         Ok(answer)
-    }
-
-    /// TLS reports an expired certificate only by an alert, which would look like an outage.
-    fn check_unexpired(&self) -> Result<(), CallError> {
-        let (leaf, now) = (&self.credentials.current().leaf, now());
-        if leaf.expires >= now {
-            return Ok(());
-        }
-        Err(CallError::Refused(Reason::BadCertificate.status(format!(
-            "the certificate of {} expired at {}, and this clock reads {now}; an operator makes another with `berth token`",
-            leaf.holder, leaf.expires
-        ))))
     }
 
     /// Renews the certificate and the CAs if that is due, and returns the members' addresses. A certificate from a
@@ -189,68 +172,12 @@ impl Client {
         Ok(members)
     }
 
-    fn may_renew(&self) -> bool {
+    pub(crate) fn may_renew(&self) -> bool {
         let mut last = self.last_renewal.lock().expect("no panic under this lock");
         let is_allowed = last.is_none_or(|time| time.elapsed() > PAUSE_BETWEEN_RENEWALS);
         if is_allowed {
             *last = Some(Instant::now());
         }
         is_allowed
-    }
-
-    async fn call_any_controller<T, F>(&self, call: impl Fn(Channel) -> F) -> Result<Response<T>, CallError>
-    where
-        F: Future<Output = Result<Response<T>, Status>>,
-    {
-        let deadline = Instant::now() + self.timeout;
-        let KnownControllers { connections, members } = self.controllers.known();
-        let (count, given_count) = (connections.len(), self.controllers.given);
-        let first = self.controllers.current.load(Ordering::Relaxed);
-        let mut timeouts = vec![FIRST_TRY_TIMEOUT; count];
-        let mut failures = vec![None; count];
-        while Instant::now() < deadline {
-            let mut given_one_is_member = false;
-            for position in (first..first + count).map(|turn| turn % count) {
-                // Other members are tried only if no given controller is still a member. Someone who names one member,
-                // perhaps to read its stale copy, must not be answered by another.
-                if position >= given_count && given_one_is_member {
-                    continue;
-                }
-                let credentials_used = self.credentials.current();
-                let address = &connections[position].address;
-                let channel = connections[position].channel(&self.credentials);
-                match timeout_at(deadline.min(Instant::now() + timeouts[position]), call(channel)).await {
-                    Ok(Ok(response)) => {
-                        self.controllers.current.store(position, Ordering::Relaxed);
-                        self.controllers.update_members(response.metadata(), address);
-                        return Ok(response);
-                    }
-                    // The credentials were replaced during the call, so try again with the new ones.
-                    Ok(Err(status))
-                        if status.code() == Code::Unauthenticated
-                            && !Arc::ptr_eq(&credentials_used, &self.credentials.current()) => {}
-                    // This refusal is not final, because an earlier try may still take effect.
-                    Ok(Err(status)) if Reason::OverLimit.matches(&status) && failures.iter().any(Option::is_some) => {
-                        failures[position] = Some(format!("{address}: {}", describe_status(&status)));
-                    }
-                    Ok(Err(status)) if !is_transient(&status) => return Err(CallError::Refused(status)),
-                    Ok(Err(status)) => {
-                        let is_in_a_group = status.source().is_none() && !Reason::NotInitialised.matches(&status);
-                        given_one_is_member |= position < given_count && is_in_a_group && members.contains(address);
-                        failures[position] = Some(format!("{address}: {}", describe_status(&status)));
-                    }
-                    Err(_) => {
-                        timeouts[position] *= 2;
-                        failures[position].get_or_insert_with(|| format!("{address}: no reply"));
-                    }
-                }
-            }
-            // The certificate may have expired, or its CA may have been retired, while this process slept.
-            if self.may_renew() && timeout_at(deadline, self.credentials.reload()).await.is_ok_and(|it| it.is_ok()) {
-                self.check_unexpired()?;
-            }
-            sleep(PAUSE_BETWEEN_ROUNDS).await;
-        }
-        Err(CallError::Unanswered(failures.into_iter().flatten().collect()))
     }
 }

@@ -1,4 +1,5 @@
 //! The controllers that a client may ask: those that it was given, and the members that it has heard of since.
+//! `retry` goes through them.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};

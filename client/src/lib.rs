@@ -1,7 +1,7 @@
 //! Connections to the controllers: certificates, mutual TLS, and calls that are retried through elections.
 //!
 //! `certificates` reads and makes certificates. `credentials` holds this process's own. [`Client`] uses them to call
-//! whichever controller answers, and [`trust`] obtains and renews them.
+//! the controllers, `retry` finds one that answers, and [`trust`] obtains and renews the certificates.
 
 mod address;
 mod call_error;
@@ -13,6 +13,7 @@ mod credentials;
 mod identity;
 mod metadata;
 mod per_user_limit;
+mod retry;
 pub mod trust;
 
 pub use address::{Address, InvalidAddress};
