@@ -1,7 +1,7 @@
 //! Reads what a certificate says. TLS checks its signature and its dates.
 
-use base64::Engine;
 use berth_ledger::{AllocationId, Span, Time};
+use pem::{EncodeConfig, LineEnding, Pem};
 use sha2::{Digest, Sha256};
 use tokio_rustls::rustls::pki_types::CertificateDer;
 use tokio_rustls::rustls::pki_types::pem::PemObject;
@@ -135,9 +135,8 @@ impl CaCertificate {
     }
 
     pub fn pem(&self) -> String {
-        let encode = |line| base64::engine::general_purpose::STANDARD.encode(line) + "\n";
-        let lines: String = self.der.chunks(48).map(encode).collect();
-        format!("-----BEGIN CERTIFICATE-----\n{lines}-----END CERTIFICATE-----\n")
+        let config = EncodeConfig::new().set_line_ending(LineEnding::LF);
+        pem::encode_config(&Pem::new("CERTIFICATE", self.der.to_vec()), config)
     }
 
     pub fn has_signed(&self, leaf: &LeafCertificate) -> bool {
