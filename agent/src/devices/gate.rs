@@ -29,7 +29,7 @@ impl Gate {
     }
 
     /// Locks all of the GPUs or none. Blocks for the driver's timeout at most.
-    pub fn claim(&self, uuids: &[String], owner: LockOwner) -> Result<Vec<GpuLock>, GpuFaults> {
+    pub fn lock(&self, uuids: &[String], owner: LockOwner) -> Result<Vec<GpuLock>, GpuFaults> {
         let scan = self.gpus.as_ref().map(|gpus| gpus.last_scan());
         let mut devices = Vec::new();
         let mut lock = |uuid: &str| {

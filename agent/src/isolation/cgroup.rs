@@ -1,4 +1,4 @@
-//! One job's cgroup, which has a folder in each hierarchy that is used.
+//! One job's cgroup once it exists: it has a folder in each hierarchy that is used. `create_cgroup` makes those.
 
 use std::collections::BTreeSet;
 use std::fs::{self, File, OpenOptions};

@@ -9,9 +9,9 @@ use nix::unistd::{ForkResult, fork};
 
 use super::cgroup::Cgroup;
 use super::controls::{CgroupLimits, Control};
+use super::create_cgroup::{MAX_PROCESSES, ParentCgroup};
 use super::device_filter;
 use super::mounts::{self, Hierarchy};
-use super::parent::{MAX_PROCESSES, ParentCgroup};
 use crate::Error;
 use crate::os::files;
 use crate::os::processes::ProcessMark;

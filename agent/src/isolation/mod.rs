@@ -2,10 +2,10 @@
 
 mod cgroup;
 mod controls;
+mod create_cgroup;
 pub mod device_filter;
 mod host;
 mod mounts;
-mod parent;
 #[cfg(test)]
 mod tests;
 pub mod user_limits;

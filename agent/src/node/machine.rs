@@ -16,9 +16,9 @@ use tokio::net::unix::pipe;
 use tokio::runtime::Handle;
 use tokio::sync::broadcast;
 
-use super::claims::Claims;
 use super::event::Event;
 use super::leftovers::Leftovers;
+use super::lock_requests::LockRequests;
 use crate::Error;
 use crate::devices::health::Severity;
 use crate::exec::launcher::{self, NodeConfig};
@@ -41,7 +41,7 @@ pub struct LocalMachine {
     runtime: Handle,
     events: Sender<Event>,
     activity: broadcast::Sender<AttemptKey>,
-    claims: Claims,
+    lock_requests: LockRequests,
     leftovers: Leftovers,
     supervisors: Vec<Child>,
     /// The reconciler retries what fails, so a failure is logged only if it differs from the last.
@@ -61,7 +61,7 @@ impl LocalMachine {
     ) -> Self {
         let runtime = Handle::current();
         Self {
-            claims: Claims::new(config.gate.clone(), events.clone()),
+            lock_requests: LockRequests::new(config.gate.clone(), events.clone()),
             leftovers: Leftovers::new(config.gate.locks.clone(), runtime.clone()),
             data,
             state,
@@ -217,11 +217,11 @@ impl Machine for LocalMachine {
     }
 
     fn claim(&mut self, claimant: &Claimant, owner: LockOwner, gpus: &[String]) -> Poll<GpuFaults> {
-        self.claims.poll(claimant, owner, gpus)
+        self.lock_requests.poll(claimant, owner, gpus)
     }
 
     fn release_claim(&mut self, claimant: &Claimant) {
-        self.claims.release(claimant);
+        self.lock_requests.release(claimant);
     }
 
     fn stage_step(&mut self, attempt: AttemptKey, step: &v1::StepOrder) -> Result<(), Self::Error> {
@@ -251,7 +251,7 @@ impl Machine for LocalMachine {
 
     fn launch(&mut self, record: &AttemptRecord) -> Result<(), Self::Error> {
         let attempt = record.key();
-        let locks = self.claims.take_locks(&Claimant::Attempt(attempt));
+        let locks = self.lock_requests.take_locks(&Claimant::Attempt(attempt));
         let spawned = launcher::launch(&self.config, record, &self.folder(attempt), &self.script_path(attempt), locks);
         let child = self.logged(spawned)?;
         tracing::debug!(allocation = attempt.allocation, supervisor = child.id(), "launched");

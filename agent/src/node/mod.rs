@@ -1,11 +1,11 @@
 //! Runs the reconciler against the real machine. It has a thread of its own, so that no disk write delays a heartbeat.
 
-mod claims;
 mod event;
 mod handle;
 pub mod health_check;
 pub mod inventory;
 mod leftovers;
+mod lock_requests;
 mod login_socket;
 mod machine;
 mod pruning;

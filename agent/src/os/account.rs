@@ -41,7 +41,7 @@ impl Account {
 
     /// Like [`find`](Self::find), but refuses a user whose jobs this agent may not or cannot run. `allowed` lists the
     /// system accounts that may run jobs.
-    pub fn admit(name: &str, allowed: &[String]) -> Result<Self, AccountError> {
+    pub fn find_allowed(name: &str, allowed: &[String]) -> Result<Self, AccountError> {
         let account = Self::find(name)?;
         account.check_may_run(name, allowed, Uid::effective())?;
         Ok(account)

@@ -20,7 +20,7 @@ fn an_escapee_is_dead_and_the_gpus_are_free_by_the_release() {
     node.order(Some(&node.job(&format!("{ESCAPE}; exit 3"))));
     assert_eq!(node.released(), [(Cause::Exited, Some(3))]);
     assert!(!is_alive(node.pid("escapee")));
-    eventually(|| node.gate().claim(&["GPU-a".into()], ALONE).ok());
+    eventually(|| node.gate().lock(&["GPU-a".into()], ALONE).ok());
 }
 
 #[test]
@@ -48,7 +48,7 @@ fn a_restarted_agent_takes_back_a_running_job() {
     node.order(Some(&job));
     let task = node.pid("task");
     node.stop_agent();
-    assert!(node.gate().claim(&["GPU-b".into()], ALONE).unwrap_err()["GPU-b"].starts_with("another job"));
+    assert!(node.gate().lock(&["GPU-b".into()], ALONE).unwrap_err()["GPU-b"].starts_with("another job"));
     node.start_agent();
     node.order(Some(&job));
     fs::write(node.path("go"), "").unwrap();

@@ -33,7 +33,7 @@ fn real_gate(folder: &Path, library: &StandIn, rules: GpuRules) -> Gate {
 
 /// Why the gate is closed to one GPU, once no other test's child shares its lock.
 fn refusal(gate: &Gate, gpu: &str) -> Option<String> {
-    let refusal = || gate.claim(&[gpu.into()], ALONE).err().and_then(|mut faults| faults.remove(gpu));
+    let refusal = || gate.lock(&[gpu.into()], ALONE).err().and_then(|mut faults| faults.remove(gpu));
     eventually(|| Some(refusal()).filter(|why| why.as_ref().is_none_or(|why| !why.starts_with("another job"))))
 }
 
@@ -41,27 +41,27 @@ fn refusal(gate: &Gate, gpu: &str) -> Option<String> {
 fn a_gpu_has_one_holder_across_agents_and_a_refusal_holds_nothing() {
     let folder = TempDir::new().unwrap();
     let [ours, theirs] = [(); 2].map(|()| Gate::simulated(folder.path().join("locks")));
-    let held = theirs.claim(&gpus(&["GPU-b"]), ALONE).unwrap();
-    let faults = ours.claim(&gpus(&["GPU-a", "GPU-b"]), ALONE).unwrap_err();
+    let held = theirs.lock(&gpus(&["GPU-b"]), ALONE).unwrap();
+    let faults = ours.lock(&gpus(&["GPU-a", "GPU-b"]), ALONE).unwrap_err();
     assert_eq!(faults.keys().collect::<Vec<_>>(), ["GPU-b"]);
     assert!(faults["GPU-b"].starts_with("another job holds its lock"));
     drop(held);
     // Another test's child may share the descriptors between its fork and its exec.
-    assert_eq!(eventually(|| ours.claim(&gpus(&["GPU-a", "GPU-b"]), ALONE).ok()).len(), 2);
+    assert_eq!(eventually(|| ours.lock(&gpus(&["GPU-a", "GPU-b"]), ALONE).ok()).len(), 2);
 }
 
 #[test]
 fn a_gpu_stays_closed_while_a_process_of_its_last_holder_lives() {
     let folder = TempDir::new().unwrap();
     let (gate, gpu, mark) = (Gate::simulated(folder.path().into()), gpus(&["GPU-a"]), ProcessMark::generate());
-    gate.claim(&gpu, ALONE).unwrap()[0].write_holder(LockHolder { mark, owner: ALONE }).unwrap();
+    gate.lock(&gpu, ALONE).unwrap()[0].write_holder(LockHolder { mark, owner: ALONE }).unwrap();
     // SAFETY: `apply` makes only system calls.
     let mut survivor = unsafe { Command::new("sleep").arg("60").pre_exec(move || Ok(mark.apply()?)).spawn() }.unwrap();
     let reason =
-        eventually(|| gate.claim(&gpu, ALONE).unwrap_err().remove("GPU-a").filter(|why| why.starts_with("process")));
+        eventually(|| gate.lock(&gpu, ALONE).unwrap_err().remove("GPU-a").filter(|why| why.starts_with("process")));
     assert_eq!(reason, format!("process {} of its last holder is still alive", survivor.id()));
     survivor.kill().unwrap();
-    eventually(|| gate.claim(&gpu, ALONE).ok());
+    eventually(|| gate.lock(&gpu, ALONE).ok());
     survivor.wait().unwrap();
 }
 
@@ -72,7 +72,7 @@ fn a_lock_is_never_taken_through_a_link_or_outside_its_folder() {
     fs::write(&target, "text").unwrap();
     symlink(&target, folder.path().join("GPU-a.lock")).unwrap();
     fs::hard_link(&target, folder.path().join("GPU-b.lock")).unwrap();
-    let faults = Gate::simulated(folder.path().into()).claim(&gpus(&["GPU-a", "GPU-b", "./GPU-c"]), ALONE).unwrap_err();
+    let faults = Gate::simulated(folder.path().into()).lock(&gpus(&["GPU-a", "GPU-b", "./GPU-c"]), ALONE).unwrap_err();
     assert_eq!(Vec::from_iter(faults.keys()), ["./GPU-c"]);
     let inode = |name| fs::symlink_metadata(folder.path().join(name)).map(|found| (found.is_file(), found.nlink()));
     assert_eq!(["GPU-a.lock", "GPU-b.lock", "precious"].map(|name| inode(name).unwrap()), [(true, 1); 3]);
@@ -85,7 +85,7 @@ fn a_lock_that_anybody_could_open_still_counts_while_its_supervisor_lives() {
     node.order(Some(&node.job("echo $$ >pid; sleep 600")));
     node.pid("pid");
     fs::set_permissions(node.path("data/locks/GPU-a.lock"), fs::Permissions::from_mode(0o666)).unwrap();
-    let faults = node.gate().claim(&gpus(&["GPU-a"]), ALONE).unwrap_err();
+    let faults = node.gate().lock(&gpus(&["GPU-a"]), ALONE).unwrap_err();
     assert!(faults["GPU-a"].starts_with("another job holds its lock"));
 }
 
@@ -105,13 +105,13 @@ fn any_foreign_process_in_nvml_s_lists_or_any_error_keeps_a_gpu_closed() {
     let gate = real_gate(folder.path(), &library, GpuRules::default());
     let all: Vec<_> = machine.gpus.iter().map(|gpu| gpu.uuid.clone()).collect();
 
-    let faults = gate.claim(&all, ALONE).unwrap_err();
+    let faults = gate.lock(&all, ALONE).unwrap_err();
     assert!(faults.keys().eq(&all[1..]), "{faults:?}");
     assert_eq!(faults[&all[2]], "process 4294967295 is using it");
     library.set(&Gpus { failure: Some(code::DRIVER_NOT_LOADED), ..Gpus::with_gpus(5) }).unwrap();
-    eventually(|| gate.claim(&all, ALONE).unwrap_err().remove(&all[0]).filter(|why| why.starts_with("NVML")));
+    eventually(|| gate.lock(&all, ALONE).unwrap_err().remove(&all[0]).filter(|why| why.starts_with("NVML")));
     library.set(&Gpus::with_gpus(5)).unwrap();
-    assert_eq!(eventually(|| gate.claim(&all, ALONE).ok()).len(), 5);
+    assert_eq!(eventually(|| gate.lock(&all, ALONE).ok()).len(), 5);
     display.wait().unwrap();
 }
 
@@ -135,11 +135,11 @@ fn an_instance_and_its_parent_shut_each_other_out_and_two_instances_do_not() {
     let gate = real_gate(folder.path(), &StandIn::install(folder.path(), &machine).unwrap(), GpuRules::default());
     let instances: Vec<_> = machine.gpus[0].mig.iter().flatten().flatten().map(|it| [it.uuid.clone()]).collect();
     let (earlier_agent, parent) = (Gate::simulated(folder.path().join("locks")), [machine.gpus[0].uuid.clone()]);
-    let whole = earlier_agent.claim(&parent, ALONE).unwrap();
-    assert!(gate.claim(&instances[0], ALONE).is_err());
+    let whole = earlier_agent.lock(&parent, ALONE).unwrap();
+    assert!(gate.lock(&instances[0], ALONE).is_err());
     drop(whole);
-    let _both = eventually(|| gate.claim(&instances[0], ALONE).ok().zip(gate.claim(&instances[1], ALONE).ok()));
-    assert!(earlier_agent.claim(&parent, ALONE).is_err());
+    let _both = eventually(|| gate.lock(&instances[0], ALONE).ok().zip(gate.lock(&instances[1], ALONE).ok()));
+    assert!(earlier_agent.lock(&parent, ALONE).is_err());
 }
 
 #[test]
@@ -206,15 +206,15 @@ fn a_reservation_and_one_job_inside_it_share_a_gpu_and_keep_all_others_off() {
     let [reservation, job, sibling, outsider, outsiders_job] =
         [(1, 0), (2, 1), (3, 1), (4, 0), (5, 4)].map(|(allocation, within)| LockOwner { allocation, within });
     for (first, second) in [(reservation, job), (job, reservation)] {
-        let (mark, held) = (ProcessMark::generate(), eventually(|| gate.claim(&gpu, first).ok()));
+        let (mark, held) = (ProcessMark::generate(), eventually(|| gate.lock(&gpu, first).ok()));
         held[0].write_holder(LockHolder { mark, owner: first }).unwrap();
         // SAFETY: `apply` makes only system calls.
         let mut task = unsafe { Command::new("sleep").arg("60").pre_exec(move || Ok(mark.apply()?)).spawn() }.unwrap();
         machine.gpus[0].compute = vec![task.id()];
         library.set(&machine).unwrap();
-        assert!([outsider, outsiders_job].iter().all(|&other| gate.claim(&gpu, other).is_err()));
-        let _both = eventually(|| gate.claim(&gpu, second).ok());
-        assert!(gate.claim(&gpu, sibling).is_err());
+        assert!([outsider, outsiders_job].iter().all(|&other| gate.lock(&gpu, other).is_err()));
+        let _both = eventually(|| gate.lock(&gpu, second).ok());
+        assert!(gate.lock(&gpu, sibling).is_err());
         task.kill().and_then(|()| task.wait()).unwrap();
         library.set(&Gpus::with_gpus(1)).unwrap();
     }

@@ -1,5 +1,5 @@
 //! The folder of the GPUs' locks. Anyone who can open a lock can keep its GPU out of service, so only the agent's user
-//! may. can.
+//! may open them.
 
 use std::fs::{self, Metadata, OpenOptions};
 use std::io;

@@ -1,5 +1,5 @@
 //! Each task's standard streams, which are files, pipes or a terminal. All belong to the user, or `> /dev/stderr` would
-//! be denied. denied.
+//! be denied.
 
 use std::fs::File;
 use std::io::{self, Write};

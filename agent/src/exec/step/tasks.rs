@@ -66,10 +66,11 @@ pub fn start(
     let work = order.work.as_ref().ok_or_else(|| node_fault("it came without its work"))?;
     // The cause is left out, because it may quote a variable, and every user can read an ending.
     work.validate().map_err(|_| bad_work("this node's release cannot run its command, script or environment"))?;
-    let account = Account::admit(&job.plan.assignment.user, &job.plan.allowed_users).map_err(|error| match error {
-        AccountError::LookUp(..) => node_fault(error),
-        _ => bad_work(error),
-    })?;
+    let account =
+        Account::find_allowed(&job.plan.assignment.user, &job.plan.allowed_users).map_err(|error| match error {
+            AccountError::LookUp(..) => node_fault(error),
+            _ => bad_work(error),
+        })?;
     let environment = Environment::new(&job.plan, order, work, &account);
     let commands = command_lines(job, work, &account)?;
     let setup = Arc::new(TaskSetup::new(&job.plan, work, account.clone()).map_err(node_fault)?);

@@ -221,7 +221,7 @@ fn a_full_disk_starts_nothing_and_still_stops_things() {
     assert_eq!(node.report(), ["7 held [0, 1 NodeFault]", "8 released [0 NodeFault]"]);
     node.order(3, [stopped(job(7))]);
     assert_eq!(node.machine.instructions, [(7, Start(0)), (7, StopAll)]);
-    assert!(node.machine.claims.is_empty());
+    assert!(node.machine.locks_held.is_empty());
 }
 
 #[test]
@@ -248,7 +248,9 @@ fn a_gpu_that_stays_busy_fails_the_job_and_is_quarantined_until_it_is_free() {
     node.machine.busy.clear();
     node.wait(PROBE_INTERVAL + SECOND);
     assert!(
-        node.reconciler.quarantined().is_empty() && node.machine.claims.is_empty() && node.machine.launches.is_empty()
+        node.reconciler.quarantined().is_empty()
+            && node.machine.locks_held.is_empty()
+            && node.machine.launches.is_empty()
     );
 }
 

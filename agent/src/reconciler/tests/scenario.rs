@@ -16,7 +16,7 @@ pub struct FakeMachine {
     pub endings: BTreeMap<(AttemptKey, u32), v1::Ending>,
     pub results: BTreeMap<AttemptKey, v1::AttemptReport>,
     pub busy: GpuFaults,
-    pub claims: BTreeSet<Claimant>,
+    pub locks_held: BTreeSet<Claimant>,
     pub unspawned: BTreeSet<AttemptKey>,
     pub launches: Vec<u64>,
     pub instructions: Vec<(u64, Instruction)>,
@@ -66,12 +66,12 @@ impl Machine for FakeMachine {
     fn claim(&mut self, claimant: &Claimant, _: LockOwner, gpus: &[String]) -> Poll<GpuFaults> {
         let mut faults = self.busy.clone();
         faults.retain(|gpu, _| gpus.contains(gpu));
-        self.claims.extend(faults.is_empty().then(|| claimant.clone()));
+        self.locks_held.extend(faults.is_empty().then(|| claimant.clone()));
         Poll::Ready(faults)
     }
 
     fn release_claim(&mut self, claimant: &Claimant) {
-        self.claims.remove(claimant);
+        self.locks_held.remove(claimant);
     }
 
     fn stage_step(&mut self, _: AttemptKey, step: &v1::StepOrder) -> Result<(), Self::Error> {
@@ -91,7 +91,7 @@ impl Machine for FakeMachine {
     fn launch(&mut self, record: &AttemptRecord) -> Result<(), Self::Error> {
         assert!(self.records[&record.key()].launched, "an attempt is on disk before it is spawned");
         let has_gpus = record.assignment.share.as_ref().is_some_and(|share| !share.gpus.is_empty());
-        assert_eq!(self.claims.remove(&Claimant::Attempt(record.key())), has_gpus, "GPUs come through the gate");
+        assert_eq!(self.locks_held.remove(&Claimant::Attempt(record.key())), has_gpus, "GPUs come through the gate");
         assert!(self.unspawned.remove(&record.key()), "a launch is prepared");
         self.launches.push(record.key().allocation);
         self.supervisors.insert(record.key(), SupervisorState::Running);
@@ -154,7 +154,7 @@ impl Scenario {
     }
 
     pub fn restart(&mut self) {
-        self.machine.claims.clear();
+        self.machine.locks_held.clear();
         self.machine.instructions.clear();
         self.reconciler = Reconciler::restore(
             self.machine.version,

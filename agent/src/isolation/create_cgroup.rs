@@ -1,4 +1,4 @@
-//! The cgroup under which jobs go in one hierarchy, and how each control is set there in cgroup v1 and v2.
+//! Creates a job's cgroup under the parent cgroup of one hierarchy, and sets each control there, in cgroup v1 and v2.
 
 use std::fs;
 use std::path::{Path, PathBuf};

@@ -1,4 +1,5 @@
-//! Tries at the gate, each on a thread of its own because the driver may block, and the locks that they have won.
+//! Asks the gate for GPU locks, and keeps the locks that it grants. Each request runs on a thread of its own, because the
+//! driver may block.
 
 use std::collections::BTreeMap;
 use std::sync::mpsc::{self, Receiver, Sender, TryRecvError};
@@ -10,27 +11,27 @@ use crate::devices::locks::GpuLock;
 use crate::os::threads;
 use crate::reconciler::{Claimant, GpuFaults, LockOwner};
 
-pub struct Claims {
+pub struct LockRequests {
     gate: Gate,
-    /// Wakes the reconciler when a try has its answer.
+    /// Wakes the reconciler when a request has its answer.
     events: Sender<Event>,
     pending: BTreeMap<Claimant, Receiver<Result<Vec<GpuLock>, GpuFaults>>>,
     locks: BTreeMap<Claimant, Vec<GpuLock>>,
 }
 
-impl Claims {
+impl LockRequests {
     pub fn new(gate: Gate, events: Sender<Event>) -> Self {
         Self { gate, events, pending: BTreeMap::new(), locks: BTreeMap::new() }
     }
 
-    /// Starts a try unless one is under way, and returns its answer once there is one.
+    /// Starts a request unless one is under way, and returns its answer once there is one.
     pub fn poll(&mut self, claimant: &Claimant, owner: LockOwner, gpus: &[String]) -> Poll<GpuFaults> {
         let answer = self.pending.entry(claimant.clone()).or_insert_with(|| {
             let (reply, answer) = mpsc::channel();
             let (gate, gpus, events) = (self.gate.clone(), gpus.to_vec(), self.events.clone());
             // If the thread cannot start, `reply` is dropped, which is handled below.
             let _ = threads::spawn("gate", move || {
-                let _ = reply.send(gate.claim(&gpus, owner));
+                let _ = reply.send(gate.lock(&gpus, owner));
                 let _ = events.send(Event::Wake);
             });
             answer
