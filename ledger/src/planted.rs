@@ -20,7 +20,7 @@ pub enum Fault {
     /// Only a new request is admitted: an update, an extension and a requeue pass unchecked.
     AdmittedOnce,
     /// A job is preempted even if the booking that needed its devices has gone.
-    NoReprieve,
+    NoPreemptionReview,
     /// A reservation ends once one of its nodes has lost it.
     NoRenewal,
     /// Resuming a node ends its GPUs' own drains.

@@ -1,7 +1,7 @@
 //! Faults that are planted in the product. Each check catches its own, and each guard is enough without the others.
 
 use berth_ledger::planted::Fault::{
-    self, AdmittedOnce, BadPlan, FalseRelease, HoldsWithoutGpus, KeysLeftOut, NoRenewal, NoReprieve, OpenGate,
+    self, AdmittedOnce, BadPlan, FalseRelease, HoldsWithoutGpus, KeysLeftOut, NoPreemptionReview, NoRenewal, OpenGate,
     ResumeReturnsGpus,
 };
 
@@ -38,7 +38,7 @@ fn a_way_in_that_skips_admission_is_caught() {
 
 #[test]
 fn a_job_that_is_preempted_for_nobody_is_caught() {
-    assert_caught(planted(&[NoReprieve]), Violation::NeedlessPreemption);
+    assert_caught(planted(&[NoPreemptionReview]), Violation::NeedlessPreemption);
 }
 
 #[test]

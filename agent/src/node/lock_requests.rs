@@ -9,14 +9,14 @@ use super::event::Event;
 use crate::devices::gate::Gate;
 use crate::devices::locks::GpuLock;
 use crate::os::threads;
-use crate::reconciler::{Claimant, GpuFaults, LockOwner};
+use crate::reconciler::{GpuFaults, LockOwner, LockRequester};
 
 pub struct LockRequests {
     gate: Gate,
     /// Wakes the reconciler when a request has its answer.
     events: Sender<Event>,
-    pending: BTreeMap<Claimant, Receiver<Result<Vec<GpuLock>, GpuFaults>>>,
-    locks: BTreeMap<Claimant, Vec<GpuLock>>,
+    pending: BTreeMap<LockRequester, Receiver<Result<Vec<GpuLock>, GpuFaults>>>,
+    locks: BTreeMap<LockRequester, Vec<GpuLock>>,
 }
 
 impl LockRequests {
@@ -25,8 +25,8 @@ impl LockRequests {
     }
 
     /// Starts a request unless one is under way, and returns its answer once there is one.
-    pub fn poll(&mut self, claimant: &Claimant, owner: LockOwner, gpus: &[String]) -> Poll<GpuFaults> {
-        let answer = self.pending.entry(claimant.clone()).or_insert_with(|| {
+    pub fn poll(&mut self, requester: &LockRequester, owner: LockOwner, gpus: &[String]) -> Poll<GpuFaults> {
+        let answer = self.pending.entry(requester.clone()).or_insert_with(|| {
             let (reply, answer) = mpsc::channel();
             let (gate, gpus, events) = (self.gate.clone(), gpus.to_vec(), self.events.clone());
             // If the thread cannot start, `reply` is dropped, which is handled below.
@@ -43,21 +43,21 @@ impl LockRequests {
             }
             Ok(Err(faults)) => faults,
             Ok(Ok(locks)) => {
-                self.locks.insert(claimant.clone(), locks);
+                self.locks.insert(requester.clone(), locks);
                 GpuFaults::new()
             }
         };
-        self.pending.remove(claimant);
+        self.pending.remove(requester);
         Poll::Ready(faults)
     }
 
-    pub fn release(&mut self, claimant: &Claimant) {
-        self.pending.remove(claimant);
-        self.locks.remove(claimant);
+    pub fn release(&mut self, requester: &LockRequester) {
+        self.pending.remove(requester);
+        self.locks.remove(requester);
     }
 
-    /// A claimant that needs no GPU has no locks.
-    pub fn take_locks(&mut self, claimant: &Claimant) -> Vec<GpuLock> {
-        self.locks.remove(claimant).unwrap_or_default()
+    /// A requester that needs no GPU has no locks.
+    pub fn take_locks(&mut self, requester: &LockRequester) -> Vec<GpuLock> {
+        self.locks.remove(requester).unwrap_or_default()
     }
 }

@@ -26,7 +26,8 @@ use crate::exec::protocol::{self, Notification};
 use crate::os::clock;
 use crate::os::files::{self, Durability};
 use crate::reconciler::{
-    AttemptKey, AttemptRecord, Claimant, GpuFaults, Instruction, LockOwner, Machine, OrdersVersion, SupervisorState,
+    AttemptKey, AttemptRecord, GpuFaults, Instruction, LockOwner, LockRequester, Machine, OrdersVersion,
+    SupervisorState,
 };
 use crate::storage::{AgentState, AttemptFolder, DataFolder};
 
@@ -216,12 +217,12 @@ impl Machine for LocalMachine {
         self.data.attempts().results(epoch, wanted)
     }
 
-    fn claim(&mut self, claimant: &Claimant, owner: LockOwner, gpus: &[String]) -> Poll<GpuFaults> {
-        self.lock_requests.poll(claimant, owner, gpus)
+    fn lock_gpus(&mut self, requester: &LockRequester, owner: LockOwner, gpus: &[String]) -> Poll<GpuFaults> {
+        self.lock_requests.poll(requester, owner, gpus)
     }
 
-    fn release_claim(&mut self, claimant: &Claimant) {
-        self.lock_requests.release(claimant);
+    fn unlock_gpus(&mut self, requester: &LockRequester) {
+        self.lock_requests.release(requester);
     }
 
     fn stage_step(&mut self, attempt: AttemptKey, step: &v1::StepOrder) -> Result<(), Self::Error> {
@@ -251,7 +252,7 @@ impl Machine for LocalMachine {
 
     fn launch(&mut self, record: &AttemptRecord) -> Result<(), Self::Error> {
         let attempt = record.key();
-        let locks = self.lock_requests.take_locks(&Claimant::Attempt(attempt));
+        let locks = self.lock_requests.take_locks(&LockRequester::Attempt(attempt));
         let spawned = launcher::launch(&self.config, record, &self.folder(attempt), &self.script_path(attempt), locks);
         let child = self.logged(spawned)?;
         tracing::debug!(allocation = attempt.allocation, supervisor = child.id(), "launched");

@@ -36,7 +36,7 @@ pub enum SupervisorState {
 
 /// Who asks at the gate.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Claimant {
+pub enum LockRequester {
     Attempt(AttemptKey),
     /// A test of whether this quarantined GPU may return.
     Probe(String),
@@ -82,10 +82,10 @@ pub trait Machine {
     fn results(&mut self, epoch: u64, wanted: &[AttemptKey]) -> Vec<v1::AttemptReport>;
 
     /// One try at the gate, which locks the GPUs and proves them empty. While it is pending, the reconciler asks again
-    /// in each pass. If it finds no fault, the locks are held until `launch` or `release_claim`.
-    fn claim(&mut self, claimant: &Claimant, owner: LockOwner, gpus: &[String]) -> Poll<GpuFaults>;
+    /// in each pass. If it finds no fault, the locks are held until `launch` or `unlock_gpus`.
+    fn lock_gpus(&mut self, requester: &LockRequester, owner: LockOwner, gpus: &[String]) -> Poll<GpuFaults>;
     /// Abandons a try, or drops its locks.
-    fn release_claim(&mut self, claimant: &Claimant);
+    fn unlock_gpus(&mut self, requester: &LockRequester);
 
     /// Leaves a step and its work where the supervisor will look when told to start it.
     fn stage_step(&mut self, attempt: AttemptKey, step: &v1::StepOrder) -> Result<(), Self::Error>;

@@ -13,7 +13,7 @@ mod record;
 mod tests;
 
 pub use attempt::{GATE_TIMEOUT, SUPERVISOR_TIMEOUT};
-pub use machine::{Claimant, GpuFaults, Instruction, LockOwner, Machine, SupervisorState};
+pub use machine::{GpuFaults, Instruction, LockOwner, LockRequester, Machine, SupervisorState};
 pub use quarantine::PROBE_INTERVAL;
 pub use reconcile::{NodeStatus, Reconciler};
 pub use record::{AttemptKey, AttemptRecord, OrdersVersion, never_ran};

@@ -5,7 +5,7 @@ use std::slice;
 use std::task::Poll;
 use std::time::Duration;
 
-use super::machine::{Claimant, GpuFaults, LockOwner, Machine};
+use super::machine::{GpuFaults, LockOwner, LockRequester, Machine};
 
 /// The time between tries of a quarantined GPU.
 pub const PROBE_INTERVAL: Duration = Duration::from_secs(2);
@@ -27,14 +27,14 @@ impl Quarantine {
 
     pub fn remove(&mut self, gpu: &str, machine: &mut impl Machine) {
         if let Some((gpu, _)) = self.0.remove_entry(gpu) {
-            machine.release_claim(&Claimant::Probe(gpu));
+            machine.unlock_gpus(&LockRequester::Probe(gpu));
         }
     }
 
     pub fn probe(&mut self, now: Duration, in_use: impl Fn(&String) -> bool, machine: &mut impl Machine) {
         let due = self.0.iter().filter(|(gpu, entry)| entry.next_probe <= now && !in_use(gpu));
         for gpu in due.map(|(gpu, _)| gpu.clone()).collect::<Vec<_>>() {
-            match machine.claim(&Claimant::Probe(gpu.clone()), LockOwner::default(), slice::from_ref(&gpu)) {
+            match machine.lock_gpus(&LockRequester::Probe(gpu.clone()), LockOwner::default(), slice::from_ref(&gpu)) {
                 Poll::Pending => {}
                 Poll::Ready(faults) if faults.is_empty() => self.remove(&gpu, machine),
                 Poll::Ready(faults) => self.add(faults, now),

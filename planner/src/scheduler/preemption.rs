@@ -29,7 +29,7 @@ impl PreemptionReview {
     pub fn run(&mut self, view: &mut LedgerView, time: &Timekeeper) -> bool {
         self.is_due |= view.agenda().has_capacity_freed();
         // While the time is disputed, it is not known which jobs have been warned.
-        if time.is_disputed() || is_planted(Fault::NoReprieve) {
+        if time.is_disputed() || is_planted(Fault::NoPreemptionReview) {
             return false;
         }
         if self.unchecked.is_empty() && std::mem::take(&mut self.is_due) {

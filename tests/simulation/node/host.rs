@@ -5,7 +5,8 @@ use std::task::Poll;
 use std::time::Duration;
 
 use berth_agent::reconciler::{
-    AttemptKey, AttemptRecord, Claimant, GpuFaults, Instruction, LockOwner, Machine, OrdersVersion, SupervisorState,
+    AttemptKey, AttemptRecord, GpuFaults, Instruction, LockOwner, LockRequester, Machine, OrdersVersion,
+    SupervisorState,
 };
 use berth_proto::v1;
 use fastrand::Rng;
@@ -56,8 +57,8 @@ pub struct SimulatedHost {
     unspawned: BTreeSet<AttemptKey>,
     supervisors: BTreeMap<AttemptKey, Supervisor>,
     /// When each try at the gate has its answer.
-    tries: BTreeMap<Claimant, Millis>,
-    locks: BTreeMap<Claimant, (LockOwner, Vec<String>)>,
+    tries: BTreeMap<LockRequester, Millis>,
+    locks: BTreeMap<LockRequester, (LockOwner, Vec<String>)>,
 }
 
 impl SimulatedHost {
@@ -161,22 +162,22 @@ impl Machine for SimulatedHost {
         self.results.iter().filter(|(key, _)| key.epoch < epoch).map(|(_, result)| result.clone()).collect()
     }
 
-    fn claim(&mut self, claimant: &Claimant, lock_owner: LockOwner, gpus: &[String]) -> Poll<GpuFaults> {
-        if *self.tries.entry(claimant.clone()).or_insert_with(|| self.now + self.rng.u64(1..40)) > self.now {
+    fn lock_gpus(&mut self, requester: &LockRequester, lock_owner: LockOwner, gpus: &[String]) -> Poll<GpuFaults> {
+        if *self.tries.entry(requester.clone()).or_insert_with(|| self.now + self.rng.u64(1..40)) > self.now {
             return Poll::Pending;
         }
-        self.tries.remove(claimant);
+        self.tries.remove(requester);
         let faults: GpuFaults =
             gpus.iter().filter_map(|gpu| Some((gpu.clone(), self.obstacle(gpu, lock_owner)?.into()))).collect();
         if faults.is_empty() {
-            self.locks.insert(claimant.clone(), (lock_owner, gpus.to_vec()));
+            self.locks.insert(requester.clone(), (lock_owner, gpus.to_vec()));
         }
         Poll::Ready(faults)
     }
 
-    fn release_claim(&mut self, claimant: &Claimant) {
-        self.tries.remove(claimant);
-        self.locks.remove(claimant);
+    fn unlock_gpus(&mut self, requester: &LockRequester) {
+        self.tries.remove(requester);
+        self.locks.remove(requester);
     }
 
     fn stage_step(&mut self, attempt: AttemptKey, step: &v1::StepOrder) -> Result<(), HostError> {
@@ -193,7 +194,7 @@ impl Machine for SimulatedHost {
     }
 
     fn launch(&mut self, record: &AttemptRecord) -> Result<(), HostError> {
-        self.locks.remove(&Claimant::Attempt(record.key()));
+        self.locks.remove(&LockRequester::Attempt(record.key()));
         self.write()?;
         self.unspawned.remove(&record.key());
         let earlier = self.supervisors.insert(record.key(), Supervisor::new(record));

@@ -8,7 +8,7 @@ use berth_proto::v1::ending::Cause;
 
 use super::conflict::DeviceConflict;
 use super::state::{Attempt, GateWait, Phase, Step, StepState};
-use crate::reconciler::machine::{Claimant, Instruction, Machine};
+use crate::reconciler::machine::{Instruction, LockRequester, Machine};
 use crate::reconciler::quarantine::Quarantine;
 use crate::reconciler::record::never_ran;
 
@@ -82,7 +82,8 @@ impl Attempt {
             None if gpus.is_empty() => return Poll::Ready(Ok(())),
             None if now < gate.next_try => return Poll::Pending,
             None => {
-                let faults = std::task::ready!(machine.claim(&Claimant::Attempt(self.key()), self.lock_owner(), &gpus));
+                let faults =
+                    std::task::ready!(machine.lock_gpus(&LockRequester::Attempt(self.key()), self.lock_owner(), &gpus));
                 let Some((gpu, reason)) = faults.first_key_value() else { return Poll::Ready(Ok(())) };
                 self.phase = Phase::Unlaunched(Some(GateWait { next_try: now + RETRY_INTERVAL, ..gate }));
                 DeviceConflict { reason: format!("{gpu} is not free: {reason}"), gpus: faults, grace }
@@ -98,7 +99,7 @@ impl Attempt {
         match recorded.and_then(|()| machine.launch(&self.record())) {
             Ok(()) => self.outbox.extend(ready.into_iter().map(Instruction::Start)),
             Err(cause) => {
-                machine.release_claim(&Claimant::Attempt(self.key()));
+                machine.unlock_gpus(&LockRequester::Attempt(self.key()));
                 self.phase = Phase::Unlaunched(None);
                 let ending = never_ran(Cause::NodeFault, cause.to_string());
                 self.close(ending.clone());

@@ -6,7 +6,7 @@ use berth_proto::v1;
 use berth_proto::v1::ending::Cause;
 
 use super::state::{Attempt, Phase, Step, StepState};
-use crate::reconciler::machine::{Claimant, Machine};
+use crate::reconciler::machine::{LockRequester, Machine};
 use crate::reconciler::record::never_ran;
 
 /// How often to check whether a lost supervisor's processes have died.
@@ -22,7 +22,7 @@ impl Attempt {
         self.end_steps_that_cannot_start(machine);
         if let Phase::Unlaunched(gate_wait) = &self.phase {
             if gate_wait.is_some() && !self.can_start(now) {
-                machine.release_claim(&Claimant::Attempt(self.key()));
+                machine.unlock_gpus(&LockRequester::Attempt(self.key()));
                 self.phase = Phase::Unlaunched(None);
             }
             if self.close_reason.is_some() {

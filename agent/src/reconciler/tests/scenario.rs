@@ -16,7 +16,7 @@ pub struct FakeMachine {
     pub endings: BTreeMap<(AttemptKey, u32), v1::Ending>,
     pub results: BTreeMap<AttemptKey, v1::AttemptReport>,
     pub busy: GpuFaults,
-    pub locks_held: BTreeSet<Claimant>,
+    pub locks_held: BTreeSet<LockRequester>,
     pub unspawned: BTreeSet<AttemptKey>,
     pub launches: Vec<u64>,
     pub instructions: Vec<(u64, Instruction)>,
@@ -63,15 +63,15 @@ impl Machine for FakeMachine {
         self.results.iter().filter(|(key, _)| key.epoch < epoch).map(|(_, result)| result.clone()).collect()
     }
 
-    fn claim(&mut self, claimant: &Claimant, _: LockOwner, gpus: &[String]) -> Poll<GpuFaults> {
+    fn lock_gpus(&mut self, requester: &LockRequester, _: LockOwner, gpus: &[String]) -> Poll<GpuFaults> {
         let mut faults = self.busy.clone();
         faults.retain(|gpu, _| gpus.contains(gpu));
-        self.locks_held.extend(faults.is_empty().then(|| claimant.clone()));
+        self.locks_held.extend(faults.is_empty().then(|| requester.clone()));
         Poll::Ready(faults)
     }
 
-    fn release_claim(&mut self, claimant: &Claimant) {
-        self.locks_held.remove(claimant);
+    fn unlock_gpus(&mut self, requester: &LockRequester) {
+        self.locks_held.remove(requester);
     }
 
     fn stage_step(&mut self, _: AttemptKey, step: &v1::StepOrder) -> Result<(), Self::Error> {
@@ -91,7 +91,11 @@ impl Machine for FakeMachine {
     fn launch(&mut self, record: &AttemptRecord) -> Result<(), Self::Error> {
         assert!(self.records[&record.key()].launched, "an attempt is on disk before it is spawned");
         let has_gpus = record.assignment.share.as_ref().is_some_and(|share| !share.gpus.is_empty());
-        assert_eq!(self.locks_held.remove(&Claimant::Attempt(record.key())), has_gpus, "GPUs come through the gate");
+        assert_eq!(
+            self.locks_held.remove(&LockRequester::Attempt(record.key())),
+            has_gpus,
+            "GPUs come through the gate"
+        );
         assert!(self.unspawned.remove(&record.key()), "a launch is prepared");
         self.launches.push(record.key().allocation);
         self.supervisors.insert(record.key(), SupervisorState::Running);
