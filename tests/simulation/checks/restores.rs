@@ -38,7 +38,11 @@ impl Checker {
     pub(super) fn note_recorded(&mut self, AllocationDiff { before, after }: &AllocationDiff, by_request: bool) {
         self.restores.recorded.insert(after.id, after.attempt);
         let was_held = before.as_ref().is_some_and(|before| before.held.is_some());
-        let is_decided = before.as_ref().is_none_or(|before| before.state() != after.state()) || was_held;
+        // A cancel of a job that is being released for a requeue changes its outcome, and not its state.
+        let is_decided = was_held
+            || before
+                .as_ref()
+                .is_none_or(|before| before.state() != after.state() || before.outcome() != after.outcome());
         if by_request && is_decided && self.ledger.header().may_be_restored() {
             if was_held && after.held.is_none() && after.outcome().is_none() {
                 self.check_hold_released(after.id, before.as_ref().map_or(0, |before| before.attempt));
