@@ -13,6 +13,7 @@ use crate::call::{Op, create};
 use crate::checks::Violation;
 use crate::faults::{Fault, Repair};
 use crate::node::Program;
+use crate::stats::Seen;
 use crate::time::Millis;
 use crate::world::{Event, MIN_STEPS, Stage, World, trace};
 
@@ -72,7 +73,9 @@ impl World {
             .filter(|live| live.held.is_some() && !self.checker.is_recovering());
         let releases = held.map(|held| Op::Release(held.id));
         let queued = ledger.queued().iter().filter_map(|&id| ledger.allocation(id));
-        let has_regained_gpus = self.stats.fired(Fault::GpuVanished) + self.stats.fired(Fault::DriverFailed) > 0;
+        // A removed node that returns can give a request enough GPUs of one type, so that it no longer mixes types.
+        let has_regained_gpus = self.stats.fired(Fault::GpuVanished) + self.stats.fired(Fault::DriverFailed) > 0
+            || self.checker.stats.seen(Seen::NodesRemoved) > 0;
         let is_outgrown = |queued: &&Arc<Allocation>| {
             let (Submission { kind, name, user, request, .. }, context) =
                 (&*queued.submission, PlanContext::of(ledger, ledger.header().time));
@@ -149,6 +152,11 @@ impl World {
     }
 
     pub fn give_up(&mut self) {
+        for node in self.checker.ledger().fleet().nodes() {
+            let spec = &node.spec;
+            let (cores, memory_mib, gpus) = (spec.topology.cores.len(), spec.memory_mib, spec.gpus.len());
+            trace!(self, "{} has {cores} cores, {memory_mib} MiB and {gpus} GPUs", spec.name);
+        }
         let detail = self.unfinished().unwrap_or_else(|| "a call is not answered".to_owned());
         self.checker.violation(Violation::NoProgress, format!("after {} steps, {detail}", self.steps));
         self.stage = Stage::Over;
