@@ -30,11 +30,17 @@ fn cluster(nodes: usize) -> (Scheduler, Vec<NodeSpec>) {
     (scheduler, specs)
 }
 
+fn write(key: &str) -> WriteContext {
+    WriteContext { user: "ada".parse().unwrap(), is_operator: true, key: key.parse().unwrap(), digest: 0 }
+}
+
+fn create(scheduler: &mut Scheduler, kind: Kind, name: &str, spec: RequestSpec) -> AllocationId {
+    let draft = SubmissionDraft::new(kind, name.parse().unwrap(), spec);
+    scheduler.submit(&write(name), draft).unwrap().allocation.unwrap()
+}
+
 fn submit(scheduler: &mut Scheduler, spec: RequestSpec) -> AllocationId {
-    let draft = SubmissionDraft::new(Kind::StreamedJob, "job".parse().unwrap(), spec);
-    let write =
-        WriteContext { user: "ada".parse().unwrap(), is_operator: true, key: "job".parse().unwrap(), digest: 0 };
-    scheduler.submit(&write, draft).unwrap().allocation.unwrap()
+    create(scheduler, Kind::StreamedJob, "job", spec)
 }
 
 fn back_up(ledger: &Ledger) -> Ledger {
@@ -114,4 +120,37 @@ fn a_fixed_window_that_has_passed_since_the_backup_is_not_failed_before_its_node
 fn a_run_is_recovered_though_its_report_was_looked_up_before_the_ledger_ended_the_job() {
     let options = JobOptions { deadline: Some(second(5)), ..JobOptions::default() };
     assert_eq!(restore_after_its_end(Start::NotBefore(second(1)), options), None);
+}
+
+#[test]
+fn a_job_that_is_queued_inside_a_reservation_ends_when_a_node_says_that_the_reservation_has() {
+    let (mut lost, specs) = cluster(1);
+    let for_minutes = |minutes: u64, within| RequestSpec {
+        limit: TimeLimit::Exactly(Span::from_secs(minutes * 60)),
+        options: JobOptions { within, ..JobOptions::default() },
+        ..RequestSpec::default()
+    };
+    let spec = RequestSpec { start: Start::At(second(1)), ..for_minutes(60, None) };
+    let reservation = create(&mut lost, Kind::Reservation, "reservation", spec);
+    let backup = back_up(lost.ledger());
+    lost.advance(ClockSample::exact(second(1)));
+    lost.tick();
+    lost.release(&write("release"), reservation).unwrap();
+    let mut reports = report(&lost, &specs[0]);
+    reports[0].released = true;
+
+    let mut restored = lead(backup, second(1));
+    let [_, queued] = ["booked", "queued"]
+        .map(|name| create(&mut restored, Kind::StreamedJob, name, for_minutes(40, Some(reservation))));
+    restored.tick();
+    assert_eq!(restored.ledger().allocation(queued).unwrap().state(), State::Queued);
+
+    let epoch = restored.ledger().header().epoch;
+    restored.connect(Inventory::of(specs[0].clone()), reports).unwrap();
+    restored.report_results(&specs[0].name, Some(epoch), Vec::new());
+    for now in 2..5 {
+        restored.advance(ClockSample::exact(second(now)));
+        restored.tick();
+    }
+    assert_eq!(Vec::from_iter(restored.ledger().allocations_from(AllocationId(0)).map(|live| live.id)), []);
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use berth_ledger::{Allocation, AllocationDiff, AllocationId, Ledger, NodeName, Phase, Span, Time};
+use berth_ledger::{Allocation, AllocationDiff, AllocationId, Kind, Ledger, NodeName, Phase, Span, Time};
 
 #[derive(Default)]
 pub struct Agenda {
@@ -139,6 +139,10 @@ impl Agenda {
         }
         if after.phase == Phase::Queued && !is_new_request(diff) && (after.progress.is_none() || was_unheld) {
             self.to_review.insert(after.id);
+        }
+        // Stopping a reservation stops the jobs inside it, but one that a node reports after a restore may arrive ended.
+        if after.submission.kind == Kind::Reservation && after.outcome().is_some() {
+            self.to_review.extend(ledger.jobs_inside(after.id).filter(|job| job.held.is_none()).map(|job| job.id));
         }
         if let Some(before) = before
             && (!after.is_live() || before.submission.name != after.submission.name)
