@@ -15,7 +15,7 @@ use crate::requests::{self, Stub, create_all};
 const JOBS: usize = 1_000_000;
 const BATCH: usize = 1000;
 const USERS: usize = 20;
-const MEMORY: Target = Target::AtMost(1024.0);
+const MEMORY: Target = Target::AtMost(500.0);
 
 fn job(number: usize) -> v1::CreateRequest {
     let request = requests::gpus(1 << fastrand::u32(0..4), Duration::from_hours(fastrand::u64(1..=12)));

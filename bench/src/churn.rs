@@ -119,7 +119,7 @@ pub fn measure() {
         "",
         Target::AtMost(0.0),
     );
-    report("Elections", (cluster.term() - term) as f64, "");
+    report_against("Elections", (cluster.term() - term) as f64, "", Target::AtMost(0.0));
     for (at, (what, unit, _)) in GAUGES.into_iter().enumerate() {
         let thirds = readings.chunks(readings.len().div_ceil(3));
         let peaks = Vec::from_iter(thirds.map(|third| third.iter().map(|reading| reading[at]).fold(0.0, f64::max)));

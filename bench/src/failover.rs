@@ -17,9 +17,9 @@ use crate::requests::{BOOK_EVERYTHING, booking, check_booked};
 
 const TIMES: usize = 15;
 const RETRY: Duration = Duration::from_millis(25);
-/// The second has Berth's longest election timeout, and about the longest heartbeat that etcd allows beside it.
-const ETCD_TIMERS: [(&str, &[&str]); 2] =
-    [("stock etcd", &[]), ("etcd at 50 and 260 ms", &["--heartbeat-interval", "50", "--election-timeout", "260"])];
+const LIKE_ETCD: &str = "etcd at 50 and 260 ms";
+/// Berth's longest election timeout, and about the longest heartbeat that etcd allows beside it.
+const LIKE_TIMERS: [&str; 4] = ["--heartbeat-interval", "50", "--election-timeout", "260"];
 
 /// Sleeps for a random time, so that the leader is lost at any point between two heartbeats.
 fn pause() {
@@ -84,7 +84,7 @@ async fn book(client: &Client) {
 }
 
 pub fn measure() {
-    let peers = ETCD_TIMERS.map(|(name, flags)| (name, measure_etcd(name, flags)));
+    let (stock, like) = (measure_etcd("stock etcd", &[]), measure_etcd(LIKE_ETCD, &LIKE_TIMERS));
     let mut cluster = Cluster::start(3, &(fleet::file(2) + BOOK_EVERYTHING));
     let client = block_on(async { cluster.client() });
     for (at, fault) in Fault::ALL.into_iter().enumerate() {
@@ -97,7 +97,12 @@ pub fn measure() {
             eventually("it has caught up", || cluster.cli_through(leader).run("list").status == Some(0));
             time
         });
-        peers.iter().for_each(|(name, by_etcd)| report(&format!("  to {name}"), by_berth / by_etcd[at], "times"));
+        report_against("  to stock etcd", by_berth / stock[at], "times", Target::AtMost(0.5));
+        let (name, ratio) = (format!("  to {LIKE_ETCD}"), by_berth / like[at]);
+        match fault {
+            Fault::Killed => report_against(&name, ratio, "times", Target::AtMost(0.5)),
+            Fault::Frozen => report(&name, ratio, "times"),
+        }
     }
 
     let handed_over = |_| {

@@ -1,6 +1,14 @@
-//! Samples, and the lines that report them.
+//! Samples, the lines that report them, and the targets that they miss.
 
+use std::cell::RefCell;
+use std::fmt;
 use std::time::Duration;
+
+thread_local! {
+    /// The last figure whose name was not indented. An indented name, such as `  median`, says more about that figure.
+    static SUBJECT: RefCell<String> = RefCell::default();
+    static MISSES: RefCell<Vec<String>> = RefCell::default();
+}
 
 /// Measurements of one thing. They are sorted, and there is at least one.
 pub struct Samples(Vec<f64>);
@@ -33,32 +41,88 @@ impl Samples {
     /// Prints them, and returns their median.
     pub fn report(&self, what: &str, unit: &str) -> f64 {
         let [least, median, most] = [0, 50, 100].map(|percent| rounded(self.percentile(percent)));
-        println!("  {what:<62} {median:>8} {unit} ({least} to {most}, of {})", self.0.len());
+        print(what, &median, &format!("{unit} ({least} to {most}, of {})", self.0.len()));
         self.median()
     }
 }
 
+#[derive(Clone, Copy)]
 pub enum Target {
     AtLeast(f64),
     AtMost(f64),
 }
 
-/// Prints a figure, and whether it meets its target.
+impl Target {
+    fn is_met_by(self, value: f64) -> bool {
+        match self {
+            Self::AtLeast(least) => value >= least,
+            Self::AtMost(most) => value <= most,
+        }
+    }
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::AtLeast(least) => write!(formatter, "at least {least}"),
+            Self::AtMost(most) => write!(formatter, "at most {most}"),
+        }
+    }
+}
+
+/// Prints a figure, and whether it meets its target. A miss makes the run fail, once all of its parts are done.
 pub fn report_against(what: &str, value: f64, unit: &str, target: Target) {
-    let (is_met, bound, side) = match target {
-        Target::AtLeast(least) => (value >= least, least, "least"),
-        Target::AtMost(most) => (value <= most, most, "most"),
-    };
+    let (is_met, value) = (target.is_met_by(value), rounded(value));
     let verdict = if is_met { "met" } else { "MISSED" };
-    println!("  {what:<62} {:>8} {unit}; the target of at {side} {bound} is {verdict}", rounded(value));
+    print(what, &value, &format!("{unit}; the target of {target} is {verdict}"));
+    if !is_met {
+        let name = match what.strip_prefix("  ") {
+            Some(detail) => format!("{} ({detail})", SUBJECT.with_borrow(String::clone)),
+            None => what.to_owned(),
+        };
+        note_miss(format!("{name} is {}, and should be {target}", format!("{value} {unit}").trim_end()));
+    }
 }
 
 pub fn report(what: &str, value: f64, unit: &str) {
-    println!("  {what:<62} {:>8} {unit}", rounded(value));
+    print(what, &rounded(value), unit);
+}
+
+pub fn note_miss(miss: String) {
+    MISSES.with_borrow_mut(|misses| misses.push(miss));
+}
+
+/// The misses since the last call.
+pub fn take_misses() -> Vec<String> {
+    MISSES.take()
+}
+
+fn print(what: &str, value: &str, rest: &str) {
+    if !what.starts_with(' ') {
+        SUBJECT.set(what.to_owned());
+    }
+    println!("  {what:<62} {value:>8} {rest}");
 }
 
 /// Formats a value with three significant digits, or with none after the point if it is whole or large.
 fn rounded(value: f64) -> String {
     let decimals = if value.fract() == 0.0 { 0.0 } else { (2.0 - value.abs().log10().floor()).max(0.0) };
     format!("{value:.*}", decimals as usize)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_miss_is_kept_under_the_name_of_its_figure() {
+        report("Bookings", 700.0, "a second");
+        report_against("  to a peer", 0.7, "times", Target::AtLeast(1.2));
+        report_against("  median", 2.0, "ms", Target::AtMost(2.0));
+        report_against("Not a number", f64::NAN, "", Target::AtMost(0.0));
+        let misses = take_misses();
+        assert_eq!(misses[0], "Bookings (to a peer) is 0.700 times, and should be at least 1.2");
+        assert_eq!(misses[1..], ["Not a number is NaN, and should be at most 0"]);
+        assert!(take_misses().is_empty());
+    }
 }

@@ -41,9 +41,18 @@ fn main() -> ExitCode {
     let (_, hard_limit) = getrlimit(Resource::RLIMIT_NOFILE).unwrap();
     setrlimit(Resource::RLIMIT_NOFILE, hard_limit, hard_limit).unwrap();
     println!("Figures are medians, with the least and the most in brackets.");
+    let mut misses = Vec::new();
     for (name, measure) in PARTS.into_iter().filter(|(name, _)| asked.is_empty() || asked.iter().any(|it| it == name)) {
         println!("\n{name}");
-        measure();
+        if std::panic::catch_unwind(measure).is_err() {
+            figures::note_miss("it could not be run to its end".into());
+        }
+        misses.extend(figures::take_misses().into_iter().map(|miss| format!("{name}: {miss}")));
     }
-    ExitCode::SUCCESS
+    if misses.is_empty() {
+        println!("\nEvery target is met.");
+        return ExitCode::SUCCESS;
+    }
+    println!("\nMissed:\n  {}", misses.join("\n  "));
+    ExitCode::FAILURE
 }

@@ -132,15 +132,11 @@ pub fn growth() {
         let now = cluster.start_now(nodes).report("  a start now", "ms");
         [memory, now, cluster.future_windows().report("  a future window", "ms")]
     });
-    for (what, large) in [("nodes", more_nodes), ("bookings", more_bookings)] {
-        for (at, (figure, max)) in [("memory", 12.0), ("a start now", 2.0), ("a future window", 2.0)].iter().enumerate()
-        {
-            report_against(
-                &format!("Ten times the {what}: {figure}"),
-                large[at] / small[at],
-                "times",
-                Target::AtMost(*max),
-            );
+    for (what, large, slower) in [("nodes", more_nodes, 2.0), ("bookings", more_bookings, 1.5)] {
+        let figures = [("memory", 12.0), ("a start now", slower), ("a future window", slower)];
+        for (at, (figure, most)) in figures.into_iter().enumerate() {
+            let name = format!("Ten times the {what}: {figure}");
+            report_against(&name, large[at] / small[at], "times", Target::AtMost(most));
         }
     }
 }

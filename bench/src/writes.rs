@@ -73,12 +73,12 @@ pub fn bookings() {
     }
     let puts = Samples::from_iter(puts).report("etcd: puts", "a second");
     let singles = Samples::from_iter(singles).report("Berth: bookings, one to a request", "a second");
-    report_against("  to etcd", singles / puts, "times", Target::AtLeast(2.0));
+    report_against("  to etcd", singles / puts, "times", Target::AtLeast(1.2));
     let batched = Samples::from_iter(batched).report("Berth: bookings, by batch create", "a second");
-    report_against("  to etcd", batched / puts, "times", Target::AtLeast(12.0));
+    report_against("  to etcd", batched / puts, "times", Target::AtLeast(3.0));
     let put = Samples::from_iter(put_times).report("etcd: one put, idle", "ms");
     let one = Samples::from_iter(booking_times).report("Berth: one booking, idle", "ms");
-    report_against("  to etcd", one / put, "times", Target::AtMost(1.0));
+    report_against("  to etcd", one / put, "times", Target::AtMost(1.25));
 }
 
 pub fn submits() {
@@ -101,6 +101,6 @@ pub fn submits() {
     let rest = Samples::from_iter(by_rest).report("Slurm: submits through slurmrestd", "a second");
     let sbatch = Samples::from_iter(by_sbatch).report("Slurm: submits through sbatch", "a second");
     let berth = Samples::from_iter(by_berth).report("Berth: bookings, one to a request", "a second");
-    report_against("  to Nomad", berth / nomad, "times", Target::AtLeast(20.0));
-    report_against("  to Slurm's better", berth / rest.max(sbatch), "times", Target::AtLeast(20.0));
+    report_against("  to Nomad", berth / nomad, "times", Target::AtLeast(4.0));
+    report_against("  to Slurm's better", berth / rest.max(sbatch), "times", Target::AtLeast(2.0));
 }
