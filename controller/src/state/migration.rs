@@ -15,7 +15,8 @@ pub(super) fn migrate(state: &mut State, rows: &mut Vec<RowChange>) {
     // Format 1 stored every default, so a value that equals the old default is taken as never set.
     let max_limit = Some(header.policy.max_limit).filter(|&limit| limit != FORMAT_1_MAX_LIMIT);
     let max_limit = max_limit.unwrap_or(Policy::default().max_limit);
-    let policy = Policy { set_keys: Default::default(), max_limit, ..header.policy.clone() }.with_changed_keys_set();
+    let policy =
+        Policy { set_keys: Default::default(), max_limit, ..state.ledger.policy().clone() }.with_changed_keys_set();
     rows.push((keys::POLICY.to_vec(), Some(v1::Policy::from(&policy).encode_to_vec())));
     // A replica knows when a dispute began only if it applied that entry under this release. For all to agree, the
     // dispute begins anew.

@@ -52,7 +52,7 @@ impl State {
         let store::Header { last_proposal, revision, forgotten_revision, .. } = Message::decode(&*bytes)?;
         let nodes = tables::decoded::<store::Node, _>(tables.scan(keys::NODES)).collect::<io::Result<Vec<_>>>()?;
         let graph = tables::decode::<v1::Graph, _>(&tables.get(keys::GRAPH)?.unwrap_or_default())?;
-        let policy = tables::decode::<v1::Policy, _>(&tables.get(keys::POLICY)?.unwrap_or_default())?;
+        let policy = Arc::new(tables::decode::<v1::Policy, _>(&tables.get(keys::POLICY)?.unwrap_or_default())?);
         let header = LedgerHeader { policy, ..tables::decode::<store::Header, _>(&bytes)? };
         let dependency_results = tables::decoded::<store::DependencyResult, _>(tables.scan(keys::DEPENDENCY_RESULTS))
             .collect::<io::Result<_>>()?;

@@ -1,7 +1,8 @@
 //! Loads a stored ledger, checking G1 again.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
+
+use imbl::OrdMap;
 
 use super::claims::check_stored_claims;
 use super::exclusivity::check_no_overlap;
@@ -21,8 +22,8 @@ pub struct StoredLedger {
     pub header: LedgerHeader,
     pub graph: Graph,
     pub nodes: Vec<Node>,
-    pub dependency_results: BTreeMap<AllocationId, DependencyResult>,
-    pub charges: BTreeMap<Payer, Charge>,
+    pub dependency_results: OrdMap<AllocationId, DependencyResult>,
+    pub charges: OrdMap<Payer, Charge>,
 }
 
 impl Ledger {

@@ -63,7 +63,7 @@ impl Transaction<'_> {
             &Change::BeginEpoch { epoch, next_id } => begin_epoch(&mut log.ledger.header, epoch, next_id)?,
             &Change::SetClock(state) => set_clock(&mut log.ledger.header, state),
             Change::SetClockOffset(offset) => log.ledger.header.clock_offset = *offset,
-            Change::SetPolicy(policy) => log.ledger.header.policy = policy.clone(),
+            Change::SetPolicy(policy) => log.ledger.header.policy = policy.clone().into(),
             Change::SetGraph(graph) => {
                 check_graph_change(log.ledger, graph)?;
                 log.put_graph(graph.clone());

@@ -1,7 +1,9 @@
 //! Writes to the ledger that can be undone. They check nothing.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::sync::Arc;
+
+use imbl::OrdMap;
 
 use crate::base::{AllocationId, NodeName, Time};
 use crate::model::allocation::{Allocation, DependencyResult};
@@ -114,7 +116,7 @@ impl<'a> UndoLog<'a> {
 }
 
 /// Sets or removes an entry, and returns what was there.
-fn set_or_remove<K: Ord, V>(map: &mut BTreeMap<K, V>, key: K, value: Option<V>) -> Option<V> {
+fn set_or_remove<K: Ord + Clone, V: Clone>(map: &mut OrdMap<K, V>, key: K, value: Option<V>) -> Option<V> {
     match value {
         Some(value) => map.insert(key, value),
         None => map.remove(&key),

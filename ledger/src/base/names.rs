@@ -1,12 +1,15 @@
 //! Identifiers, each with a type of its own.
 //!
+//! A name of up to 15 bytes is kept inline, so that it costs no allocation to make or to copy.
+//!
 //! The characters that a name may have are fixed for all releases. Its length is only limited at admission.
 
 use std::borrow::Borrow;
 use std::convert::identity as as_written;
 use std::fmt;
 use std::str::FromStr;
-use std::sync::Arc;
+
+use ecow::EcoString;
 
 use super::time::Time;
 
@@ -105,7 +108,7 @@ macro_rules! name {
     ($(#[$doc:meta])* $name:ident, $what:literal, $max:literal, $allowed:expr, $accepts:expr, $fold:expr) => {
         $(#[$doc])*
         #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-        pub struct $name(Arc<str>);
+        pub struct $name(EcoString);
 
         impl $name {
             const SPELLING: NameRules = NameRules { what: $what, max_bytes: $max, allowed: $allowed, accepts: $accepts };
@@ -191,7 +194,7 @@ impl VertexPath {
 
     /// `name` must be a word.
     pub fn child(&self, name: &str) -> Self {
-        Self(format!("{self}/{name}").into())
+        Self(ecow::eco_format!("{self}/{name}"))
     }
 
     /// Whether `other` is this or lies below it.

@@ -86,7 +86,7 @@ impl Calendar {
             }
         }
         for node in claims.groups.iter().flat_map(|group| nodes_within(fleet, &group.path)) {
-            self.edit(&node.name, |timeline| timeline.remove(holder, true));
+            self.edit(&node.name, Some((holder, true)), None);
         }
     }
 }
@@ -96,6 +96,6 @@ fn nodes_within<'a>(fleet: &'a Fleet, group: &'a VertexPath) -> impl Iterator<It
 }
 
 fn paths_within<'a>(claims: &'a ClaimsByPath, group: &'a VertexPath) -> impl Iterator<Item = &'a VertexPath> {
-    let from_group = claims.range::<str, _>((Bound::Included(group.as_str()), Bound::Unbounded)).map(|(path, _)| path);
+    let from_group = claims.range::<_, str>((Bound::Included(group.as_str()), Bound::Unbounded)).map(|(path, _)| path);
     from_group.take_while(|path| path.as_str().starts_with(group.as_str())).filter(|path| group.contains(path))
 }

@@ -1,17 +1,17 @@
 //! The calendar of a whole fleet: a timeline for each node, the claims on pools and groups, and the index of openings.
 
-use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use super::hold::{ClaimsByPath, DeviceHold, fence};
 use super::opening::{Need, Opening};
 use super::opening_index::OpeningIndex;
-use super::timeline::Timeline;
-use crate::base::{AllocationId, NodeName, Span, Time, VertexPath};
+use super::timeline::{Timeline, Timelines};
+use crate::base::{AllocationId, NodeName, Span, Time, VertexPath, Window};
 use crate::model::fleet::{ClassId, Graph, NodeSpec};
 
 #[derive(Clone, Debug, Default)]
 pub struct Calendar {
-    timelines: BTreeMap<NodeName, Timeline>,
+    timelines: Timelines,
     index: OpeningIndex,
     pub(super) pools: ClaimsByPath,
     pub(super) groups: ClaimsByPath,
@@ -19,7 +19,7 @@ pub struct Calendar {
 
 impl Calendar {
     pub fn timeline(&self, node: &NodeName) -> Option<&Timeline> {
-        self.timelines.get(node)
+        self.timelines.get(node).map(Arc::as_ref)
     }
 
     /// The stretches in which a node of these classes may meet `need` for `length`, from `from` on.
@@ -33,7 +33,7 @@ impl Calendar {
         from: Time,
         length: Span,
     ) -> impl Iterator<Item = &'a Opening> + use<'a> {
-        self.index.search(classes, from, length)
+        self.index.search(&self.timelines, classes, from, length)
     }
 
     /// Adds a hold without checking it.
@@ -41,17 +41,27 @@ impl Calendar {
     /// # Panics
     /// If the node is not in the calendar.
     pub fn add(&mut self, node: &NodeName, hold: DeviceHold) {
-        self.edit(node, |timeline| timeline.add(hold));
+        self.edit(node, None, Some(hold));
     }
 
     pub fn remove(&mut self, node: &NodeName, holder: AllocationId) {
-        self.edit(node, |timeline| timeline.remove(holder, false));
+        self.edit(node, Some((holder, false)), None);
     }
 
-    pub(super) fn edit(&mut self, node: &NodeName, edit: impl FnOnce(&mut Timeline)) {
-        let timeline = self.timelines.get_mut(node).expect("holds are on known nodes");
-        edit(timeline);
-        self.index.refresh(node, Some(timeline));
+    /// Puts `hold` in the place of its holder's earlier one.
+    pub(crate) fn replace(&mut self, node: &NodeName, hold: DeviceHold) {
+        self.edit(node, Some((hold.holder, false)), Some(hold));
+    }
+
+    /// `remove` names a holder, and says whether to remove its fence or its ordinary hold.
+    pub(super) fn edit(&mut self, node: &NodeName, remove: Option<(AllocationId, bool)>, add: Option<DeviceHold>) {
+        let timeline = Arc::make_mut(self.timelines.get_mut(node).expect("holds are on known nodes"));
+        let removed = remove.and_then(|(holder, fence)| timeline.remove(holder, fence));
+        let windows = removed.iter().chain(&add).map(|hold| Window { start: hold.blocked_from(), ..hold.window });
+        let edited =
+            windows.reduce(|one, other| Window { start: one.start.min(other.start), end: one.end.max(other.end) });
+        add.into_iter().for_each(|hold| timeline.add(hold));
+        edited.into_iter().for_each(|edited| self.index.refresh(node, timeline, edited));
     }
 
     /// Adds a node, or replaces its `old` description and keeps its holds. Every held GPU must be in the new
@@ -66,13 +76,15 @@ impl Calendar {
                 timeline.add(hold);
             }
         }
-        self.index.refresh(&new.name, Some(&timeline));
-        self.timelines.insert(new.name.clone(), timeline);
+        self.remove_node(&new.name);
+        self.index.refresh(&new.name, &timeline, Window::ALWAYS);
+        self.timelines.insert(new.name.clone(), Arc::new(timeline));
     }
 
     pub(crate) fn remove_node(&mut self, node: &NodeName) {
-        self.timelines.remove(node);
-        self.index.refresh(node, None);
+        if let Some(timeline) = self.timelines.remove(node) {
+            self.index.remove_node(node, timeline.class);
+        }
     }
 
     /// The fences that a node gets when it joins, or moves to, `group`.

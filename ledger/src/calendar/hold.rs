@@ -1,6 +1,6 @@
 //! One allocation's hold on devices, or on a pool or group, for a window.
 
-use std::collections::BTreeMap;
+use imbl::OrdMap;
 
 use crate::base::{AllocationId, BitSet, START_TOLERANCE, Span, Time, VertexPath, Window};
 use crate::model::fleet::NodeSpec;
@@ -100,7 +100,7 @@ pub struct ClaimHold {
     pub exclusive: bool,
 }
 
-pub(super) type ClaimsByPath = BTreeMap<VertexPath, Vec<ClaimHold>>;
+pub(super) type ClaimsByPath = OrdMap<VertexPath, Vec<ClaimHold>>;
 
 /// The hold that a claim on a group puts on each node of that group.
 pub(super) fn fence(claim: &DeviceHold, node: &NodeSpec) -> DeviceHold {

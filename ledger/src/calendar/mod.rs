@@ -2,6 +2,7 @@
 
 mod claims;
 mod fleet_calendar;
+mod free_profile;
 mod hold;
 mod opening;
 mod opening_index;

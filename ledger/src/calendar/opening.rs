@@ -12,18 +12,22 @@ pub enum Need {
 }
 
 impl Need {
-    /// The indexed size at or below this one: powers of four for cores, and of two for GPUs.
-    pub(super) fn rounded_down(self) -> Self {
-        match self {
-            Self::Cores(count) => Self::Cores(4u32.pow(count.max(1).ilog(4))),
-            Self::Gpus(count) => Self::Gpus(1 << count.max(1).ilog2()),
-            Self::WholeNode => Self::WholeNode,
-        }
-    }
+    /// The sizes that the index can list: powers of four for cores, and of two for GPUs.
+    #[rustfmt::skip]
+    pub(super) const INDEXED: [Self; 15] = [
+        Self::Cores(1), Self::Cores(4), Self::Cores(16), Self::Cores(64), Self::Cores(256), Self::Cores(1024),
+        Self::Gpus(1), Self::Gpus(2), Self::Gpus(4), Self::Gpus(8), Self::Gpus(16), Self::Gpus(32), Self::Gpus(64),
+        Self::Gpus(128), Self::WholeNode,
+    ];
 
-    pub(super) fn indexed_up_to(all: FreeCount) -> impl Iterator<Item = Self> {
-        let powers = |base: u32, max: i32| (0..).map(move |n| base.pow(n)).take_while(move |&n| n as i32 <= max);
-        powers(4, all.cores).map(Self::Cores).chain(powers(2, all.gpus).map(Self::Gpus)).chain([Self::WholeNode])
+    /// The position of the largest indexed size that is no larger than this one.
+    pub(super) fn indexed_position(self) -> usize {
+        let at_least_one = match self {
+            Self::Cores(count) => Self::Cores(count.max(1)),
+            Self::Gpus(count) => Self::Gpus(count.max(1)),
+            Self::WholeNode => Self::WholeNode,
+        };
+        Self::INDEXED.partition_point(|&size| size <= at_least_one) - 1
     }
 
     pub(super) fn is_met(self, free: FreeCount, all: FreeCount) -> bool {
@@ -50,4 +54,19 @@ pub struct Opening {
     pub until: Time,
     pub(super) spare: FreeCount,
     pub node: NodeName,
+}
+
+/// An opening without its node's name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Stretch {
+    pub from: Time,
+    pub until: Time,
+    /// What is free at its start.
+    pub spare: FreeCount,
+}
+
+impl Stretch {
+    pub fn on_node(self, node: &NodeName) -> Opening {
+        Opening { from: self.from, until: self.until, spare: self.spare, node: node.clone() }
+    }
 }

@@ -1,82 +1,66 @@
 //! The fleet-wide index of free time.
 //!
-//! For a few sizes of need, it lists the stretches in which each node has at least that much free, sorted by
-//! start. A search reads the list for its size from the front, so full nodes cost it nothing. An edit to a
-//! node recomputes that node's stretches only.
+//! For a size of need, it lists the stretches in which each node has at least that much free, sorted by start. A search
+//! reads the list for its size from the front, so full nodes cost it nothing.
+//!
+//! The first search for a size builds its list, so a ledger that nobody searches, such as a follower's, has no index.
+//! From then on, an edit to a node recomputes only those of its openings that touch the edited window.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BinaryHeap};
+use std::collections::BinaryHeap;
+use std::sync::{Arc, OnceLock};
 
-use super::opening::{FreeCount, Need, Opening};
+use imbl::OrdMap;
+use smallvec::SmallVec;
+
+use super::free_profile::FreeProfile;
+use super::opening::{Need, Opening, Stretch};
 use super::opening_list::OpeningList;
-use super::timeline::Timeline;
-use crate::base::{NodeName, Span, Time};
+use super::timeline::{Timeline, Timelines};
+use crate::base::{NodeName, Span, Time, Window};
 use crate::model::fleet::ClassId;
 
-type ListKey = (ClassId, Need);
-
-/// An opening without its node's name, and the list that it belongs in.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-struct ListedOpening {
-    list: ListKey,
-    from: Time,
-    until: Time,
-    spare: FreeCount,
-}
-
-impl ListedOpening {
-    fn on_node(self, node: &NodeName) -> Opening {
-        Opening { from: self.from, until: self.until, spare: self.spare, node: node.clone() }
-    }
-}
-
-/// The items of `these` that are not in `others`. Both must be sorted.
-fn sorted_difference<'a>(
-    these: &'a [ListedOpening],
-    others: &'a [ListedOpening],
-) -> impl Iterator<Item = &'a ListedOpening> {
-    let mut others = others.iter().peekable();
-    these.iter().filter(move |this| {
-        while others.next_if(|other| other < this).is_some() {}
-        others.peek() != Some(this)
-    })
-}
-
+/// In the order of [`Need::INDEXED`].
 #[derive(Clone, Debug, Default)]
-pub(super) struct OpeningIndex {
-    lists: BTreeMap<ListKey, OpeningList>,
-    /// What each node has in the lists, sorted.
-    listed: BTreeMap<NodeName, Vec<ListedOpening>>,
+pub(super) struct OpeningIndex([OnceLock<Box<OpeningsForNeed>>; Need::INDEXED.len()]);
+
+#[derive(Clone, Debug)]
+struct OpeningsForNeed {
+    need: Need,
+    by_class: OrdMap<ClassId, OpeningList>,
+    /// The same openings again, in order of time.
+    by_node: OrdMap<NodeName, Vec<Stretch>>,
 }
 
 impl OpeningIndex {
-    pub fn refresh(&mut self, node: &NodeName, timeline: Option<&Timeline>) {
-        let new = timeline.map(openings_of).unwrap_or_default();
-        let old = self.listed.entry(node.clone()).or_default();
-        for removed in sorted_difference(old, &new) {
-            let list = self.lists.get_mut(&removed.list).expect("a listed opening is in its list");
-            list.remove(&removed.on_node(node));
-            if list.is_empty() {
-                self.lists.remove(&removed.list);
-            }
+    fn built(&mut self) -> impl Iterator<Item = &mut Box<OpeningsForNeed>> {
+        self.0.iter_mut().filter_map(OnceLock::get_mut)
+    }
+
+    /// Call it after an edit that changed what is free on the node only within `edited`.
+    pub fn refresh(&mut self, node: &NodeName, timeline: &Timeline, edited: Window) {
+        let mut profile = None;
+        for openings in self.built() {
+            openings.refresh(node, timeline.class, profile.get_or_insert_with(|| FreeProfile::of(timeline, edited)));
         }
-        for added in sorted_difference(&new, old) {
-            self.lists.entry(added.list).or_default().insert(added.on_node(node));
-        }
-        match timeline {
-            Some(_) => *old = new,
-            None => drop(self.listed.remove(node)),
-        }
+    }
+
+    pub fn remove_node(&mut self, node: &NodeName, class: ClassId) {
+        self.built().for_each(|openings| openings.remove_node(node, class));
     }
 
     pub fn search<'a>(
         &'a self,
-        classes: &[ListKey],
+        timelines: &Timelines,
+        classes: &[(ClassId, Need)],
         from: Time,
         length: Span,
     ) -> impl Iterator<Item = &'a Opening> + use<'a> {
-        let lists = classes.iter().filter_map(|&(class, need)| self.lists.get(&(class, need.rounded_down())));
-        let mut lists: Vec<_> = lists.map(|list| list.lasting(from, length)).collect();
+        let list = |&(class, need): &(ClassId, Need)| {
+            let at = need.indexed_position();
+            self.0[at].get_or_init(|| Box::new(OpeningsForNeed::new(Need::INDEXED[at], timelines))).by_class.get(&class)
+        };
+        let mut lists: Vec<_> = classes.iter().filter_map(list).map(|list| list.lasting(from, length)).collect();
         let heads = lists.iter_mut().enumerate().filter_map(|(at, list)| Some(Reverse((list.next()?, at))));
         let mut heads: BinaryHeap<_> = heads.collect();
         std::iter::from_fn(move || {
@@ -87,50 +71,44 @@ impl OpeningIndex {
     }
 }
 
-fn openings_of(timeline: &Timeline) -> Vec<ListedOpening> {
-    let all = FreeCount { gpus: timeline.all.gpus.len() as i32, cores: timeline.all.cores.len() as i32 };
-    let profile = free_over_time(timeline, all);
-    let mut openings = Vec::with_capacity(16);
-    for need in Need::indexed_up_to(all) {
-        let mut open: Option<(Time, FreeCount)> = None;
-        let mut close = |(from, spare), until| {
-            openings.push(ListedOpening { list: (timeline.class, need), from, until, spare });
+impl OpeningsForNeed {
+    fn new(need: Need, timelines: &Timelines) -> Self {
+        let mut all = Vec::new();
+        let of_node = |(node, timeline): (&NodeName, &Arc<Timeline>)| {
+            let stretches = FreeProfile::of(timeline, Window::ALWAYS).stretches(need, &[]).into_vec();
+            all.extend(stretches.iter().map(|stretch| (timeline.class, stretch.on_node(node))));
+            (node.clone(), stretches)
         };
-        for &(time, free) in &profile {
-            if need.is_met(free, all) {
-                open.get_or_insert((time, free));
-            } else if let Some(open) = open.take() {
-                close(open, time);
-            }
-        }
-        // A hold that lasts until `Time::MAX` leaves no opening after it.
-        if let Some(open) = open.filter(|&(from, _)| from < Time::MAX) {
-            close(open, Time::MAX);
-        }
+        let by_node = timelines.iter().map(of_node).collect();
+        all.sort_unstable();
+        let list = |of_class: &[(ClassId, Opening)]| {
+            (of_class[0].0, OpeningList::from_sorted(of_class.iter().map(|(_, opening)| opening.clone())))
+        };
+        Self { need, by_class: all.chunk_by(|one, other| one.0 == other.0).map(list).collect(), by_node }
     }
-    openings
-}
 
-/// What is free from each instant at which that changes.
-fn free_over_time(timeline: &Timeline, all: FreeCount) -> Vec<(Time, FreeCount)> {
-    // Preemptible jobs count as free here. When their devices can be had depends on the present time, which only the
-    // timeline is given.
-    let counts = timeline.holds().iter().filter(|hold| hold.preemption_delay.is_none()).map(|hold| {
-        // A node that has shrunk may have holds on cores it no longer offers.
-        let mut kept = timeline.all.cores.clone();
-        kept.subtract(&hold.devices.cores);
-        (hold, hold.devices.gpus.len() as i32, all.cores - kept.len() as i32)
-    });
-    let mut edges: Vec<_> = counts.clone().map(|(hold, gpus, cores)| (hold.blocked_from(), -gpus, -cores)).collect();
-    edges.extend(counts.map(|(hold, gpus, cores)| (hold.window.end, gpus, cores)));
-    edges.sort_unstable_by_key(|&(time, ..)| time);
-    let mut profile = Vec::with_capacity(edges.len() + 1);
-    profile.push((Time::MIN, all));
-    let mut free = all;
-    for (time, gpus, cores) in edges {
-        free = FreeCount { gpus: free.gpus + gpus, cores: free.cores + cores };
-        profile.pop_if(|(last, _)| *last == time);
-        profile.push((time, free));
+    fn refresh(&mut self, node: &NodeName, class: ClassId, profile: &FreeProfile) {
+        let (edited, known) = (profile.window, self.by_node.get(node).map_or(&[][..], Vec::as_slice));
+        let touching = known.partition_point(|stretch| stretch.until < edited.start)
+            ..known.partition_point(|stretch| stretch.from <= edited.end);
+        let old = SmallVec::<[_; 4]>::from_slice(&known[touching.clone()]);
+        let new = profile.stretches(self.need, &old);
+        if old == new {
+            return;
+        }
+        let list = self.by_class.entry(class).or_default();
+        let missing_from = |others: &[Stretch], stretch: &Stretch| others.binary_search(stretch).is_err();
+        old.iter().filter(|it| missing_from(&new, it)).for_each(|removed| list.remove(&removed.on_node(node)));
+        new.iter().filter(|it| missing_from(&old, it)).for_each(|added| list.insert(added.on_node(node)));
+        self.by_node.entry(node.clone()).or_default().splice(touching, new);
     }
-    profile
+
+    fn remove_node(&mut self, node: &NodeName, class: ClassId) {
+        let stretches = self.by_node.remove(node).unwrap_or_default();
+        let Some(list) = self.by_class.get_mut(&class) else { return };
+        stretches.iter().for_each(|stretch| list.remove(&stretch.on_node(node)));
+        if list.is_empty() {
+            self.by_class.remove(&class);
+        }
+    }
 }

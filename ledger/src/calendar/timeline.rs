@@ -1,10 +1,15 @@
 //! One node's holds over time.
 
+use std::sync::Arc;
+
+use imbl::OrdMap;
 use smallvec::SmallVec;
 
 use super::hold::{DeviceHold, Devices, IsSpared};
-use crate::base::{AllocationId, Time, Window};
+use crate::base::{AllocationId, NodeName, Span, Time, Window};
 use crate::model::fleet::{ClassId, NodeSpec};
+
+pub(super) type Timelines = OrdMap<NodeName, Arc<Timeline>>;
 
 #[derive(Clone, Debug)]
 pub struct Timeline {
@@ -12,21 +17,30 @@ pub struct Timeline {
     pub(super) all: Devices,
     /// In order of `blocked_from`, so started holds come first.
     holds: Vec<DeviceHold>,
+    /// The longest window of a hold that has not started. It bounds how far back a search must look.
+    longest_booking: Span,
 }
 
 impl Timeline {
     pub(super) fn new(node: &NodeSpec, class: ClassId) -> Self {
-        Self { class, all: Devices::all_of(node), holds: Vec::new() }
+        Self { class, all: Devices::all_of(node), holds: Vec::new(), longest_booking: Span::ZERO }
     }
 
     pub(super) fn add(&mut self, hold: DeviceHold) {
         let order = |hold: &DeviceHold| (hold.blocked_from(), hold.holder);
         let at = self.holds.partition_point(|other| order(other) < order(&hold));
+        self.longest_booking = self.longest_booking.max(booked_length(&hold));
         self.holds.insert(at, hold);
     }
 
-    pub(super) fn remove(&mut self, holder: AllocationId, fence: bool) {
-        self.holds.retain(|hold| (hold.holder, hold.fence) != (holder, fence));
+    pub(super) fn remove(&mut self, holder: AllocationId, fence: bool) -> Option<DeviceHold> {
+        let at = self.holds.iter().position(|hold| (hold.holder, hold.fence) == (holder, fence))?;
+        let removed = self.holds.remove(at);
+        let lengths = self.holds.iter().map(booked_length);
+        if booked_length(&removed) == self.longest_booking && !lengths.clone().any(|it| it == self.longest_booking) {
+            self.longest_booking = lengths.max().unwrap_or(Span::ZERO);
+        }
+        Some(removed)
     }
 
     pub fn holds(&self) -> &[DeviceHold] {
@@ -35,6 +49,14 @@ impl Timeline {
 
     pub fn started(&self) -> impl Iterator<Item = &DeviceHold> {
         self.holds.iter().take_while(|hold| hold.started)
+    }
+
+    /// The started holds, and those bookings that could overlap `window`.
+    pub(super) fn holds_near(&self, window: Window) -> impl Iterator<Item = &DeviceHold> {
+        let (started, booked) = self.holds.split_at(self.started().count());
+        let booked =
+            &booked[booked.partition_point(|hold| hold.blocked_from() + self.longest_booking <= window.start)..];
+        started.iter().chain(booked.iter().take_while(move |hold| hold.blocked_from() < window.end))
     }
 
     pub fn holds_during(&self, window: Window, now: Time) -> impl Iterator<Item = &DeviceHold> {
@@ -47,8 +69,7 @@ impl Timeline {
         now: Time,
         is_spared: IsSpared<'a>,
     ) -> impl Iterator<Item = &'a DeviceHold> {
-        let begun = self.holds.iter().take_while(move |hold| hold.blocked_from() < window.end);
-        begun.filter(move |hold| hold.blocked_window_sparing(now, is_spared).overlaps(window))
+        self.holds_near(window).filter(move |hold| hold.blocked_window_sparing(now, is_spared).overlaps(window))
     }
 
     /// The devices that are free for all of `window`, and the memory that is free even at its busiest instant.
@@ -83,6 +104,10 @@ impl Timeline {
             .map(|hold| Time::from_millis((hold.blocked_from() - window.length()).millis().saturating_add(1)));
         frees.chain(meets).min()
     }
+}
+
+fn booked_length(hold: &DeviceHold) -> Span {
+    if hold.started { Span::ZERO } else { hold.window.length() }
 }
 
 /// The greatest total that is held at one instant. The total can rise only when an amount begins, so only those

@@ -1,7 +1,8 @@
 //! The indexes over live allocations. They are derived from the records, and none is stored.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+
+use imbl::{OrdMap, OrdSet};
 
 use super::quota_usage::{QuotaUsage, set_membership};
 use crate::base::{AllocationId, NodeName, Time};
@@ -14,22 +15,22 @@ pub(crate) const LAST: AllocationId = AllocationId(u64::MAX);
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Indexes {
-    pub queued: BTreeSet<AllocationId>,
-    pub booked_by_start: BTreeSet<(Time, AllocationId)>,
-    pub started_by_end: BTreeSet<(Time, AllocationId)>,
-    pub quota_usage: BTreeMap<Payer, QuotaUsage>,
+    pub queued: OrdSet<AllocationId>,
+    pub booked_by_start: OrdSet<(Time, AllocationId)>,
+    pub started_by_end: OrdSet<(Time, AllocationId)>,
+    pub quota_usage: OrdMap<Payer, QuotaUsage>,
     /// Pairs of a dependency's target and the job that waits for it.
-    pub dependents: BTreeSet<(AllocationId, AllocationId)>,
+    pub dependents: OrdSet<(AllocationId, AllocationId)>,
     /// Jobs by a hash of their user and name, which takes a third of the memory that those would.
-    pub by_job_name: BTreeSet<(u64, AllocationId)>,
+    pub by_job_name: OrdSet<(u64, AllocationId)>,
     /// Triples of an array, an index, and the task that has that index.
-    pub tasks: BTreeSet<(AllocationId, u32, AllocationId)>,
-    pub task_counts: BTreeMap<AllocationId, TaskCounts>,
+    pub tasks: OrdSet<(AllocationId, u32, AllocationId)>,
+    pub task_counts: OrdMap<AllocationId, TaskCounts>,
     /// Pairs of a reservation and a job inside it.
-    pub inside: BTreeSet<(AllocationId, AllocationId)>,
+    pub inside: OrdSet<(AllocationId, AllocationId)>,
     /// Triples of a node, whether the job has yet to start, and a job inside a reservation. The cluster's calendar does
     /// not show these jobs.
-    pub inside_by_node: BTreeSet<(NodeName, bool, AllocationId)>,
+    pub inside_by_node: OrdSet<(NodeName, bool, AllocationId)>,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -60,7 +61,7 @@ impl Indexes {
         for payer in submission.payers() {
             let usage = self.quota_usage.entry(payer.clone()).or_default();
             usage.update(allocation, present);
-            if usage == QuotaUsage::NONE {
+            if usage == QuotaUsage::none() {
                 self.quota_usage.remove(&payer);
             }
         }

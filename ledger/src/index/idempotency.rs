@@ -1,16 +1,17 @@
 //! Request keys that have been used, so that a retry has no second effect (G3).
 
-use std::collections::{BTreeMap, VecDeque};
 use std::num::NonZeroU64;
+
+use imbl::{OrdMap, Vector};
 
 use crate::base::{AllocationId, NodeName, Time};
 use crate::model::keys::{IdempotencyRecord, KeyDigest};
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct IdempotencyRecords {
-    by_key: BTreeMap<KeyDigest, (u64, Option<NonZeroU64>)>,
-    steps: BTreeMap<KeyDigest, (u32, Vec<(NodeName, u32)>)>,
-    by_age: VecDeque<(Time, KeyDigest)>,
+    by_key: OrdMap<KeyDigest, (u64, Option<NonZeroU64>)>,
+    steps: OrdMap<KeyDigest, (u32, Vec<(NodeName, u32)>)>,
+    by_age: Vector<(Time, KeyDigest)>,
 }
 
 impl IdempotencyRecords {
@@ -41,7 +42,8 @@ impl IdempotencyRecords {
     }
 
     pub fn pop_older_than(&mut self, limit: Time) -> Option<(Time, IdempotencyRecord)> {
-        let (at, key) = self.by_age.pop_front_if(|(at, _)| *at < limit)?;
+        let &(at, key) = self.by_age.front().filter(|(at, _)| *at < limit)?;
+        self.by_age.pop_front();
         Some((at, self.remove(key)?))
     }
 

@@ -1,7 +1,8 @@
 //! Lets allocations with equal requests share one copy. A long queue mostly consists of a few parameter sweeps.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
+
+use imbl::OrdSet;
 
 use crate::base::UserName;
 use crate::model::request::{Kind, LogPaths, Request, Submission};
@@ -11,9 +12,9 @@ const MAX_INTERNED: usize = 1024;
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Interner {
-    requests: BTreeSet<Arc<Request>>,
-    paths: BTreeSet<Arc<LogPaths>>,
-    users: BTreeSet<UserName>,
+    requests: OrdSet<Arc<Request>>,
+    paths: OrdSet<Arc<LogPaths>>,
+    users: OrdSet<UserName>,
 }
 
 impl Interner {
@@ -29,7 +30,7 @@ impl Interner {
     }
 }
 
-fn intern_value<T: Ord + Clone>(interned: &mut BTreeSet<T>, value: &T) -> T {
+fn intern_value<T: Ord + Clone>(interned: &mut OrdSet<T>, value: &T) -> T {
     interned.get(value).cloned().unwrap_or_else(|| {
         if interned.len() == MAX_INTERNED {
             interned.clear();

@@ -1,6 +1,8 @@
 //! What each user and account holds or waits for now, as their caps and bounds count it.
 
-use std::collections::BTreeSet;
+use std::sync::LazyLock;
+
+use imbl::OrdSet;
 
 use crate::base::AllocationId;
 use crate::model::allocation::{AllocationRecord, Phase};
@@ -18,28 +20,21 @@ pub struct QuotaUsage {
     pub booked_gpu_ms: u128,
     pub started_gpu_ms: u128,
     /// Those of `bookings` that have GPUs, by their GPU time.
-    pub bookings_by_size: BTreeSet<(u128, AllocationId)>,
+    pub bookings_by_size: OrdSet<(u128, AllocationId)>,
     /// The booked or started allocations that keep any part of a GPU from others.
-    pub with_gpus: BTreeSet<AllocationId>,
+    pub with_gpus: OrdSet<AllocationId>,
     /// Reservations that have a window, and booked jobs that asked for a start time or a delay. Jobs inside
     /// reservations are left out.
-    pub pinned: BTreeSet<AllocationId>,
+    pub pinned: OrdSet<AllocationId>,
     /// The size of their scripts, arguments and environments, including those of their steps. An array counts once.
     pub work_bytes: u64,
 }
 
 impl QuotaUsage {
-    pub(crate) const NONE: &Self = &Self {
-        waiting_jobs: 0,
-        bookings: 0,
-        exact_windows: 0,
-        booked_gpu_ms: 0,
-        started_gpu_ms: 0,
-        bookings_by_size: BTreeSet::new(),
-        with_gpus: BTreeSet::new(),
-        pinned: BTreeSet::new(),
-        work_bytes: 0,
-    };
+    pub(crate) fn none() -> &'static Self {
+        static NONE: LazyLock<QuotaUsage> = LazyLock::new(QuotaUsage::default);
+        &NONE
+    }
 
     /// Adds the allocation to the totals if `present` is true, and subtracts it otherwise.
     pub(crate) fn update(&mut self, allocation: &AllocationRecord, present: bool) {
@@ -72,6 +67,6 @@ impl QuotaUsage {
     }
 }
 
-pub(super) fn set_membership<T: Ord>(set: &mut BTreeSet<T>, member: T, present: bool) {
+pub(super) fn set_membership<T: Ord + Clone>(set: &mut OrdSet<T>, member: T, present: bool) {
     let _ = if present { set.insert(member) } else { set.remove(&member) };
 }

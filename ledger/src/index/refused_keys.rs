@@ -1,15 +1,15 @@
 //! The keys of writes that were refused, so that a delayed copy of such a write cannot take effect later (G3).
 
-use std::collections::{BTreeMap, BTreeSet};
+use imbl::{OrdMap, OrdSet};
 
 use crate::base::{Time, UserName};
 use crate::model::keys::{KeyDigest, RefusedKey};
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct RefusedKeys {
-    by_digest: BTreeMap<KeyDigest, RefusedKey>,
+    by_digest: OrdMap<KeyDigest, RefusedKey>,
     /// Oldest first. They are kept by user, so that a flood from one user evicts only that user's refusals.
-    by_user: BTreeMap<UserName, BTreeSet<(Time, KeyDigest)>>,
+    by_user: OrdMap<UserName, OrdSet<(Time, KeyDigest)>>,
 }
 
 impl RefusedKeys {

@@ -1,5 +1,7 @@
 //! The ledger's single values: its epoch, its time, the next id and the policy.
 
+use std::sync::Arc;
+
 use super::policy::Policy;
 use crate::base::{AllocationId, ClockOffset, ClockState, Epoch, Time};
 
@@ -16,7 +18,7 @@ pub struct LedgerHeader {
     pub next_id: AllocationId,
     /// It came from a backup, and has no epoch of its own yet.
     pub restored: bool,
-    pub policy: Policy,
+    pub policy: Arc<Policy>,
 }
 
 impl Default for LedgerHeader {
@@ -29,7 +31,7 @@ impl Default for LedgerHeader {
             clock_offset: ClockOffset::default(),
             restored: false,
             next_id: AllocationId(1),
-            policy: Policy::default(),
+            policy: Arc::default(),
         }
     }
 }

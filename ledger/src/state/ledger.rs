@@ -1,10 +1,11 @@
 //! The ledger's state, and the unchecked writes that keep its calendar and indexes in step with it.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use imbl::OrdMap;
+
 use super::holdings::{Holding, held_claims_on_cluster, holdings_on_cluster, locate};
-use crate::base::{AllocationId, BitSet, NodeName, Time};
+use crate::base::{AllocationId, BitSet, NodeName, Span, Time};
 use crate::calendar::{Calendar, DeviceHold, Devices, Timeline};
 use crate::error::ApplyError;
 use crate::index::{IdempotencyRecords, Indexes, Interner, RefusedKeys};
@@ -18,6 +19,8 @@ use crate::model::policy::{Charge, Payer, Policy};
 use crate::planted::{Fault, is_planted};
 
 /// The ledger keeps only live allocations. `apply` returns the ended ones to its caller to store.
+///
+/// Its maps are persistent, so a clone takes constant time, and shares all that neither copy has changed since.
 #[derive(Clone, Debug, Default)]
 pub struct Ledger {
     pub(crate) header: LedgerHeader,
@@ -26,10 +29,10 @@ pub struct Ledger {
     pub(crate) interner: Interner,
     pub(crate) fleet: Fleet,
     pub(crate) calendar: Calendar,
-    pub(crate) allocations: BTreeMap<AllocationId, Arc<Allocation>>,
+    pub(crate) allocations: OrdMap<AllocationId, Arc<Allocation>>,
     pub(crate) indexes: Indexes,
-    pub(crate) dependency_results: BTreeMap<AllocationId, DependencyResult>,
-    pub(crate) charges: BTreeMap<Payer, Charge>,
+    pub(crate) dependency_results: OrdMap<AllocationId, DependencyResult>,
+    pub(crate) charges: OrdMap<Payer, Charge>,
 }
 
 impl Ledger {
@@ -88,7 +91,7 @@ impl Ledger {
     }
 
     /// The charges as they were last stored. Decay them to the present before comparing them.
-    pub fn charges(&self) -> &BTreeMap<Payer, Charge> {
+    pub fn charges(&self) -> &OrdMap<Payer, Charge> {
         &self.charges
     }
 
@@ -108,6 +111,9 @@ impl Ledger {
 
     /// Sets or removes a node, unchecked, and returns what was there.
     pub(crate) fn put_node(&mut self, name: &NodeName, node: Option<Arc<Node>>) -> Option<Arc<Node>> {
+        if let Some(old) = node.as_ref().and_then(|node| self.fleet.replace_condition(node)) {
+            return Some(old);
+        }
         let old = self.fleet.remove(name);
         match node {
             Some(node) => {
@@ -145,18 +151,40 @@ impl Ledger {
     fn move_holds(&mut self, holder: AllocationId, old: Option<&Allocation>, new: Option<&Allocation>) {
         let preemption_delay = new.and_then(|new| new.preemption_delay());
         let passes_through = new.is_some_and(|new| new.request().resources.passes_through_nodes(self.policy()));
-        let [old, new] = [old, new].map(|side| side.into_iter().flat_map(holdings_on_cluster).collect::<Vec<_>>());
-        for (share, ..) in differing(&old, &new) {
-            self.calendar.remove(&share.node, holder);
-        }
-        for (share, window, started) in differing(&new, &old) {
-            let (_, mut devices, _) = self.locate(share).expect("shares are checked before they are stored");
-            if is_planted(Fault::HoldsWithoutGpus) {
-                devices.gpus = BitSet::default();
+        let [mut old, mut new] = [old, new].map(|side| side.into_iter().flat_map(holdings_on_cluster));
+        let mut to_add = Vec::new();
+        while let pair @ ((Some(_), _) | (_, Some(_))) = (old.next(), new.next()) {
+            match (pair.0.flatten(), pair.1.flatten()) {
+                (old, new) if old == new => {}
+                (Some((old, ..)), Some(new)) if old.node == new.0.node => {
+                    self.calendar.replace(&old.node, self.hold_of(holder, new, passes_through, preemption_delay));
+                }
+                (old, new) => {
+                    old.into_iter().for_each(|(share, ..)| self.calendar.remove(&share.node, holder));
+                    // Its node may still have the hold of a later old share.
+                    to_add.extend(new);
+                }
             }
-            let hold = DeviceHold::without_devices(holder, window, started);
-            self.calendar.add(&share.node, DeviceHold { devices, passes_through, preemption_delay, ..hold });
         }
+        for new in to_add {
+            self.calendar.add(&new.0.node, self.hold_of(holder, new, passes_through, preemption_delay));
+        }
+    }
+
+    fn hold_of(
+        &self,
+        holder: AllocationId,
+        (share, window, started): Holding,
+        passes_through: bool,
+        preemption_delay: Option<Span>,
+    ) -> DeviceHold {
+        let node = self.fleet.node(share.node.as_str());
+        let devices = node.and_then(|node| Devices::of_share(share, &node.spec));
+        let mut devices = devices.expect("shares are checked before they are stored");
+        if is_planted(Fault::HoldsWithoutGpus) {
+            devices.gpus = BitSet::default();
+        }
+        DeviceHold { devices, passes_through, preemption_delay, ..DeviceHold::without_devices(holder, window, started) }
     }
 
     fn move_claims(&mut self, holder: AllocationId, old: Option<&Allocation>, new: Option<&Allocation>) {
@@ -171,10 +199,4 @@ impl Ledger {
             self.calendar.add_claims(&self.fleet, holder, window, started, claims);
         }
     }
-}
-
-/// The holdings in `ours` that `theirs` does not have at the same position.
-fn differing<'a>(ours: &[Option<Holding<'a>>], theirs: &[Option<Holding<'a>>]) -> impl Iterator<Item = Holding<'a>> {
-    let changed = ours.iter().enumerate().filter(|&(position, holding)| theirs.get(position) != Some(holding));
-    changed.filter_map(|(_, holding)| *holding)
 }

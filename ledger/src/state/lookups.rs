@@ -1,6 +1,6 @@
 //! Questions about live allocations that the indexes answer.
 
-use std::collections::BTreeSet;
+use imbl::OrdSet;
 
 use super::ledger::Ledger;
 use crate::base::{AllocationId, Time};
@@ -16,21 +16,21 @@ impl Ledger {
         self.allocation(id).is_some_and(|allocation| allocation.run().is_some())
     }
 
-    pub fn queued(&self) -> &BTreeSet<AllocationId> {
+    pub fn queued(&self) -> &OrdSet<AllocationId> {
         &self.indexes.queued
     }
 
-    pub fn booked_by_start(&self) -> &BTreeSet<(Time, AllocationId)> {
+    pub fn booked_by_start(&self) -> &OrdSet<(Time, AllocationId)> {
         &self.indexes.booked_by_start
     }
 
     /// Running and releasing allocations, by the end of their window.
-    pub fn started_by_end(&self) -> &BTreeSet<(Time, AllocationId)> {
+    pub fn started_by_end(&self) -> &OrdSet<(Time, AllocationId)> {
         &self.indexes.started_by_end
     }
 
     pub fn quota_usage(&self, payer: &Payer) -> &QuotaUsage {
-        self.indexes.quota_usage.get(payer).unwrap_or(QuotaUsage::NONE)
+        self.indexes.quota_usage.get(payer).unwrap_or_else(|| QuotaUsage::none())
     }
 
     pub fn quota_usages(&self) -> impl Iterator<Item = (&Payer, &QuotaUsage)> {

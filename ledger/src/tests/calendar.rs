@@ -5,6 +5,8 @@ use proptest::test_runner::RngSeed;
 
 use super::*;
 
+const NEEDS: [Need; 5] = [Need::Cores(1), Need::Cores(7), Need::Gpus(1), Need::Gpus(2), Need::WholeNode];
+
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 200, failure_persistence: None, ..Default::default() })]
 
@@ -12,16 +14,31 @@ proptest! {
     fn every_free_window_lies_in_an_opening(
         bookings in prop::collection::vec((0..2usize, 0..300i64, 0..8u32, 0..4usize, any::<bool>()), 0..30),
         length in 1..120i64,
+        step in prop::sample::select(&[1, 30][..]),
     ) {
         let mut test = TestLedger::new();
+        // A copy that is never searched builds its index afresh at the end, while this one keeps its own up to date.
+        let mut never_searched = TestLedger::new();
+        let class = test.ledger.fleet().classes().next().unwrap().id;
+        let listed = |test: &TestLedger| {
+            NEEDS.map(|need| Vec::from_iter(test.ledger.calendar().openings(&[(class, need)], Time::MIN, Span::ZERO).cloned()))
+        };
+        let (listed_before, before) = (listed(&test), test.ledger.clone());
         for (node, start, core, gpus, cancelled) in bookings {
-            if let Ok(id) = test.book(start, share(["a", "b"][node], core, [&[][..], &[0], &[1], &[0, 1]][gpus])) && cancelled {
-                test.update(id, [done()]).unwrap();
+            for test in [&mut test, &mut never_searched] {
+                let share = share(["a", "b"][node], core, [&[][..], &[0], &[1], &[0, 1]][gpus]);
+                let Ok(id) = test.book(start - start % step, share) else { continue };
+                if cancelled {
+                    test.update(id, [done()]).unwrap();
+                } else if start < step {
+                    test.update(id, [Action::Start]).unwrap();
+                }
             }
         }
+        prop_assert_eq!(listed(&test), listed(&never_searched));
+        prop_assert_eq!(listed(&TestLedger { ledger: before, now: at(0) }), listed_before);
         let (fleet, calendar) = (test.ledger.fleet(), test.ledger.calendar());
-        let class = fleet.classes().next().unwrap().id;
-        for need in [Need::Cores(1), Need::Cores(7), Need::Gpus(1), Need::Gpus(2), Need::WholeNode] {
+        for need in NEEDS {
             let openings: Vec<_> = calendar.openings(&[(class, need)], at(0), minutes(length)).collect();
             prop_assert!(openings.is_sorted_by_key(|opening| opening.from));
             for (node, start) in fleet.nodes().flat_map(|node| (0..370).map(move |start| (&node.spec.name, start))) {

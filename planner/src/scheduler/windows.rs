@@ -1,10 +1,9 @@
 //! Starts bookings when their windows begin, and ends allocations when their windows are over.
 
-use std::collections::BTreeSet;
-
 use berth_ledger::{
     Allocation, AllocationId, ApplyError, EndState, ExceptionCause, Ledger, Outcome, Phase, START_TOLERANCE, Span, Time,
 };
+use imbl::OrdSet;
 
 use super::lifecycle::{
     after_restore, cause_of_unfit, fail_missed_window, give_up_on_silent_nodes, is_ready_to_start, start, start_cutoff,
@@ -26,7 +25,7 @@ pub(super) fn next_edge(view: &LedgerView) -> Option<Time> {
     edges.into_iter().filter_map(|edges| edges.range(after_now.clone()).next()).map(|&(time, _)| time).min()
 }
 
-fn due_by(now: Time, edges: &BTreeSet<(Time, AllocationId)>) -> Vec<AllocationId> {
+fn due_by(now: Time, edges: &OrdSet<(Time, AllocationId)>) -> Vec<AllocationId> {
     edges.range(..=(now, AllocationId(u64::MAX))).map(|&(_, id)| id).collect()
 }
 

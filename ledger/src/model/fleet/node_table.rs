@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use imbl::{OrdMap, OrdSet};
 use smallvec::SmallVec;
 
 use super::graph::Graph;
@@ -47,11 +48,11 @@ impl ClassKey {
 
 #[derive(Clone, Debug, Default)]
 pub struct Fleet {
-    nodes: BTreeMap<NodeName, (Arc<Node>, ClassId)>,
-    classes: BTreeMap<ClassKey, NodeClass>,
-    nodes_by_gpu: BTreeMap<GpuUuid, SmallVec<[NodeName; 1]>>,
+    nodes: OrdMap<NodeName, (Arc<Node>, ClassId)>,
+    classes: Arc<BTreeMap<ClassKey, NodeClass>>,
+    nodes_by_gpu: OrdMap<GpuUuid, SmallVec<[NodeName; 1]>>,
     /// The GPUs that several nodes list. This is nearly always empty, so it is cheap to check.
-    duplicate_gpus: BTreeSet<GpuUuid>,
+    duplicate_gpus: OrdSet<GpuUuid>,
     classes_made: u64,
     pub(crate) graph: Arc<Graph>,
 }
@@ -76,7 +77,7 @@ impl Fleet {
     /// Nodes in name order, from the first after `name`.
     pub fn nodes_after(&self, name: &str) -> impl Iterator<Item = &Arc<Node>> + use<'_> {
         use std::ops::Bound::{Excluded, Unbounded};
-        self.nodes.range::<str, _>((Excluded(name), Unbounded)).map(|(_, (node, _))| node)
+        self.nodes.range::<_, str>((Excluded(name), Unbounded)).map(|(_, (node, _))| node)
     }
 
     /// The first partition that every node is in.
@@ -107,7 +108,7 @@ impl Fleet {
     pub(crate) fn insert(&mut self, mut node: Arc<Node>) -> ClassId {
         let new_class = NodeClass { id: ClassId(self.classes_made), sample: node.spec.clone(), size: 0 };
         self.classes_made += 1;
-        let class = self.classes.entry(ClassKey::of(&node.spec)).or_insert(new_class);
+        let class = Arc::make_mut(&mut self.classes).entry(ClassKey::of(&node.spec)).or_insert(new_class);
         class.size += 1;
         // One copy of the core list serves the whole class.
         if !Arc::ptr_eq(&node.spec.topology, &class.sample.topology) {
@@ -125,13 +126,20 @@ impl Fleet {
         class.id
     }
 
+    /// Replaces a node whose description is unchanged, and returns what was there. Otherwise it does nothing.
+    pub(crate) fn replace_condition(&mut self, node: &Arc<Node>) -> Option<Arc<Node>> {
+        let (known, _) = self.nodes.get_mut(&node.spec.name).filter(|(known, _)| known.spec == node.spec)?;
+        let new = Node { spec: known.spec.clone(), condition: node.condition.clone() };
+        Some(std::mem::replace(known, Arc::new(new)))
+    }
+
     pub(crate) fn remove(&mut self, name: &NodeName) -> Option<Arc<Node>> {
         let (node, _) = self.nodes.remove(name)?;
         let key = ClassKey::of(&node.spec);
-        let class = self.classes.get_mut(&key).expect("every node has a class");
+        let class = Arc::make_mut(&mut self.classes).get_mut(&key).expect("every node has a class");
         class.size -= 1;
         if class.size == 0 {
-            self.classes.remove(&key);
+            Arc::make_mut(&mut self.classes).remove(&key);
         }
         for gpu in &node.spec.gpus {
             let nodes = self.nodes_by_gpu.get_mut(&gpu.uuid).expect("every GPU is claimed");
