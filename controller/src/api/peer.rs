@@ -121,6 +121,11 @@ impl Peer for Service {
         Ok(Response::new(Done {}))
     }
 
+    async fn probe_leader(&self, request: Request<peer::ProbeLeaderRequest>) -> RpcResult<peer::LeaderProbe> {
+        let (_, request) = self.accept_header(request, |request| request.header)?;
+        Ok(Response::new(self.controller.probe_leader(request.leader).await))
+    }
+
     async fn read_index(&self, request: Request<Header>) -> RpcResult<Checksum> {
         self.accept_header(request, |header| Some(*header))?;
         self.controller.checksum_at(self.controller.read_index().await?).await.map(Response::new)

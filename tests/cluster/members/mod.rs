@@ -1,6 +1,7 @@
 //! The members of the Raft group: changing them, and finding and repairing one that is faulty.
 
 mod changes;
+mod dead_leader;
 mod moved;
 #[cfg(feature = "planted-faults")]
 mod planted_divergence;

@@ -1,6 +1,7 @@
-//! Makes one daemon's disk and clock fail, through the preload library in `tests/preload`.
+//! Makes one daemon's disk, clock and connections fail, through the preload library in `tests/preload`.
 
 use std::fs::{self, File};
+use std::net::Ipv4Addr;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -68,6 +69,15 @@ impl HostFaults {
 
     pub fn delayed_syncs(&self) -> u64 {
         fs::metadata(self.control.join("delayed")).map_or(0, |file| file.len() / 8)
+    }
+
+    /// Connections that are open already stay so.
+    pub fn refuse_connections_to(&self, host: Option<Ipv4Addr>) {
+        self.set("refused-host", host.map_or(0, |host| host.to_bits().into()));
+    }
+
+    pub fn refusals(&self) -> u64 {
+        fs::metadata(self.control.join("refused")).map_or(0, |file| file.len() / 8)
     }
 
     pub fn fill_disk(&self, full: bool) {

@@ -122,6 +122,7 @@ const TABLE: &[Row] = &[
     ("berth.raft.Peer/Vote", CONTROLLER, &[Unavailable], empty),
     ("berth.raft.Peer/InstallSnapshot", CONTROLLER, &[Unavailable], empty),
     ("berth.raft.Peer/TakeOver", CONTROLLER, &[Unavailable], empty),
+    ("berth.raft.Peer/ProbeLeader", CONTROLLER, &[Unavailable], empty),
     ("berth.raft.Peer/ReadIndex", CONTROLLER, &[Unavailable], empty),
     ("berth.raft.Peer/RequestOutput", CONTROLLER, &[Unavailable], empty),
     ("berth.raft.Peer/Record", CONTROLLER, &[Unavailable], empty),

@@ -33,7 +33,7 @@ fn data_file(descriptor: c_int) -> Option<DataFile> {
 }
 
 /// Appends with a raw system call, since libc's `write` would call this library again.
-fn append(path: &Path, number: u64) {
+pub fn append(path: &Path, number: u64) {
     let file = File::options().create(true).append(true).open(path).expect("the control folder is writable");
     // SAFETY: it writes the eight bytes of `number`.
     let written = unsafe { libc::syscall(libc::SYS_write, file.as_raw_fd(), &raw const number, 8usize) };

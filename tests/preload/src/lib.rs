@@ -10,6 +10,7 @@
 //! | `clock-synchronised` | If not 0, `adjtimex` says that the clock is synchronised. |
 //! | `sync-delay-ms` | Every sync takes this much longer, and adds to the file `delayed`. |
 //! | `full` | If not 0, writes to files fail with `ENOSPC`. |
+//! | `refused-host` | Connections to this IPv4 address, as a number, are refused. Each adds to the file `refused`. |
 //! | `synced/INODE` | Written here: the file's length at each of its syncs, as native-endian u64s. |
 //!
 //! With `BERTH_PRELOAD_SOURCE`, an IPv4 address, connections come from there and go to the next port up.
