@@ -12,7 +12,7 @@ use nix::sys::signal::Signal;
 use crate::figures::{Samples, Target, report, report_against};
 use crate::fleet;
 use crate::load::{block_on, timed};
-use crate::peers::etcd::Etcd;
+use crate::peers::etcd::{self, Etcd};
 use crate::requests::{BOOK_EVERYTHING, booking, check_booked};
 
 const TIMES: usize = 15;
@@ -70,9 +70,10 @@ fn measure_etcd(name: &str, flags: &[&str]) -> [f64; 2] {
         fault.report(name, || {
             let leader = etcd.leader();
             let mut client = etcd.connect((leader + 1) % 3);
-            block_on(client.put()).unwrap();
+            block_on(etcd::put(&mut client)).unwrap();
             // A put that went to the lost leader is never answered, so its best client does not wait for one.
-            let put = async { while !matches!(tokio::time::timeout(RETRY, client.put()).await, Ok(Ok(()))) {} };
+            let put =
+                async { while !matches!(tokio::time::timeout(RETRY, etcd::put(&mut client)).await, Ok(Ok(()))) {} };
             fault.time(&mut etcd.members[leader], put)
         })
     })

@@ -88,6 +88,15 @@ pub fn report(what: &str, value: f64, unit: &str) {
     print(what, &rounded(value), unit);
 }
 
+/// Measures a rate with each of several settings, prints them all, and returns the setting with the highest.
+pub fn best_of(what: &str, settings: &[usize], rate: impl Fn(usize) -> f64) -> usize {
+    let rates = Vec::from_iter(settings.iter().map(|&setting| (setting, rate(setting))));
+    let &(best, _) = rates.iter().max_by(|one, other| one.1.total_cmp(&other.1)).expect("there is a setting");
+    let tried = Vec::from_iter(rates.iter().map(|(setting, rate)| format!("{} with {setting}", rounded(*rate))));
+    print(what, &best.to_string(), &format!("(a second: {})", tried.join(", ")));
+    best
+}
+
 pub fn note_miss(miss: String) {
     MISSES.with_borrow_mut(|misses| misses.push(miss));
 }

@@ -1,5 +1,5 @@
 //! Stand-ins for many agents, in one thread. Each has its own certificate and connection, and heartbeats and looks for
-//! the leader as the real one does. They run nothing.
+//! the leader as the real one does. They only pretend to run jobs.
 
 use std::convert::Infallible;
 use std::fs;
@@ -20,7 +20,7 @@ use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::Status;
 
-use crate::load;
+use crate::{load, pretend_jobs};
 
 /// A fleet file of nodes with 8 GPUs and 64 cores.
 pub fn file(nodes: usize) -> String {
@@ -56,7 +56,14 @@ impl StandInFleet {
             fs::write(&key, private_key.pem()).unwrap();
             let credentials = Credentials::load(&ca, &cert, &key).unwrap();
             let known = KnownCluster::new(0, controllers.clone());
-            Agent { spec, credentials, cluster: known, counts: counts.clone(), booted: Instant::now() }
+            Agent {
+                spec,
+                credentials,
+                cluster: known,
+                counts: counts.clone(),
+                report: v1::Report::default(),
+                booted: Instant::now(),
+            }
         };
         let agents: Vec<_> = berth_formats::fleet::parse(&file(size)).unwrap().nodes().map(agent).collect();
         let (stop, stopped) = oneshot::channel();
@@ -100,6 +107,7 @@ struct Agent {
     credentials: Credentials,
     cluster: KnownCluster,
     counts: Arc<SessionCounts>,
+    report: v1::Report,
     /// The protocol's times count from here.
     booted: Instant,
 }
@@ -128,9 +136,21 @@ impl Agent {
                 biased;
                 reply = replies.message() => {
                     let reply = reply?.ok_or_else(|| Status::unavailable("it ended the session"))?;
-                    if session.on_reply(self.now(), &mut self.cluster, reply)?.contains(&Action::MarkConnected) {
-                        self.counts.connected.fetch_add(1, Ordering::Relaxed);
-                        self.counts.sessions.fetch_add(1, Ordering::Relaxed);
+                    for action in session.on_reply(self.now(), &mut self.cluster, reply)? {
+                        match action {
+                            Action::MarkConnected => {
+                                self.counts.connected.fetch_add(1, Ordering::Relaxed);
+                                self.counts.sessions.fetch_add(1, Ordering::Relaxed);
+                            }
+                            Action::ApplyOrders { orders, .. } => {
+                                let report = pretend_jobs::report(orders);
+                                if report != self.report {
+                                    self.report = report;
+                                    let _ = queue.try_send(session.heartbeat(self.now(), &self.cluster, self.snapshot()));
+                                }
+                            }
+                            _ => {}
+                        }
                     }
                 }
                 () = sleep_until(self.booted + session.next_wakeup()) => {
@@ -150,7 +170,10 @@ impl Agent {
     fn snapshot(&self) -> NodeSnapshot {
         let (machine, hardware) = (self.spec.name.to_string(), Some((&self.spec).into()));
         let inventory = v1::Inventory { machine, incarnation: 1, hardware, ..Default::default() };
-        NodeSnapshot { inventory, load: Some(self.random_load()), utc_ms: utc_ms(), ..Default::default() }
+        let mut node =
+            NodeSnapshot { inventory, load: Some(self.random_load()), utc_ms: utc_ms(), ..Default::default() };
+        node.status.report = self.report.clone();
+        node
     }
 
     fn random_load(&self) -> v1::Load {

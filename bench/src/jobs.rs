@@ -7,7 +7,7 @@ use std::time::Duration;
 use berth_harness::{Cluster, eventually};
 use berth_proto::v1;
 
-use crate::figures::{Samples, Target, report_against};
+use crate::figures::{Samples, Target, best_of, report, report_against};
 use crate::load::{block_on, timed};
 use crate::peers::slurm::Slurm;
 use crate::requests::{self, create_all};
@@ -46,20 +46,27 @@ fn berth_throughput(cluster: &Cluster) -> f64 {
     JOBS as f64 / timed(|| block_on(run_all)).as_secs_f64()
 }
 
-fn slurm_throughput(slurm: &Slurm) -> f64 {
-    const JOBS: usize = 40;
-    let time = timed(|| {
-        assert!(!slurm.output(&format!("sbatch --array=1-{JOBS} -o /dev/null --wrap true")).is_empty());
-        eventually("Slurm has run them", || slurm.output("squeue -h").is_empty());
-    });
-    JOBS as f64 / time.as_secs_f64()
+/// Returns the jobs a second, from the first start until all have completed. Slurm may wait a second before that start.
+fn slurm_throughput(slurm: &Slurm, jobs: usize) -> f64 {
+    assert!(!slurm.output(&format!("sbatch --array=1-{jobs} -o %a.out job.sh")).is_empty());
+    let log = |index| slurm.path(&format!("{index}.out"));
+    eventually("Slurm has begun", || log(1).exists());
+    // Asking Slurm all the while would slow it down.
+    let time =
+        timed(|| eventually("Slurm has run them", || log(jobs).exists() && slurm.output("squeue -h").is_empty()));
+    jobs as f64 / time.as_secs_f64()
 }
 
 pub fn measure() {
-    let slurm = Slurm::start(std::thread::available_parallelism().unwrap().get() as u32);
+    let cores = std::thread::available_parallelism().unwrap().get();
+    let slurm = Slurm::start(cores);
     let srun = round_trips(slurm.command("srun true")).report("Slurm: srun true", "ms");
-    Samples::from_iter((0..ROUNDS).map(|_| slurm_throughput(&slurm))).report("Slurm: short jobs", "a second");
     drop(slurm);
+    // Slurm may run more jobs at once than there are cores, if that suits it. Berth runs one on each.
+    let throughput = |cpus, jobs| slurm_throughput(&Slurm::start(cpus), jobs);
+    let cpus = best_of("Slurm: short jobs at once", &[cores, cores * 4, cores * 16], |cpus| throughput(cpus, 150));
+    let by_slurm =
+        Samples::from_iter((0..ROUNDS).map(|_| throughput(cpus, 500))).report("Slurm: short jobs", "a second");
 
     let mut cluster = Cluster::start(3, "");
     cluster.add_agent("n1", "").start();
@@ -69,4 +76,5 @@ pub fn measure() {
     let jobs =
         Samples::from_iter((0..ROUNDS).map(|_| berth_throughput(&cluster))).report("Berth: short jobs", "a second");
     report_against("  median", jobs, "a second", Target::AtLeast(50.0));
+    report("  to Slurm", jobs / by_slurm, "times");
 }

@@ -5,12 +5,15 @@ mod churn;
 mod failover;
 mod figures;
 mod fleet;
+mod grpc;
 mod heartbeats;
 mod jobs;
 mod load;
 mod peers;
 mod placement;
+mod pretend_jobs;
 mod process;
+mod repeated;
 mod requests;
 mod writes;
 

@@ -23,13 +23,17 @@ pub fn operator(cluster: &Cluster) -> Credentials {
 }
 
 /// Opens a new connection, and makes one call so that the handshake is not measured.
-pub fn connect(cluster: &Cluster, controller: usize, credentials: &Credentials) -> Stub {
+pub fn open_channel(cluster: &Cluster, controller: usize, credentials: &Credentials) -> Channel {
     block_on(async {
         let channel = cluster.dial(controller, credentials);
-        let mut stub = AllocationsClient::new(channel).max_decoding_message_size(MAX_REPLY_BYTES);
-        stub.list(v1::ListRequest { page_size: 1, ..Default::default() }).await.unwrap();
-        stub
+        let first = v1::ListRequest { page_size: 1, ..Default::default() };
+        AllocationsClient::new(channel.clone()).max_decoding_message_size(MAX_REPLY_BYTES).list(first).await.unwrap();
+        channel
     })
+}
+
+pub fn connect(cluster: &Cluster, controller: usize, credentials: &Credentials) -> Stub {
+    AllocationsClient::new(open_channel(cluster, controller, credentials)).max_decoding_message_size(MAX_REPLY_BYTES)
 }
 
 /// A request for a reservation on one node, at the earliest time.
@@ -62,10 +66,6 @@ pub fn running(script: &str, directory: &str, create: v1::CreateRequest) -> v1::
 pub fn check_booked(allocation: &v1::Allocation) {
     let names_a_gpu = allocation.nodes.iter().flat_map(|share| &share.gpus).any(|gpu| !gpu.uuid.is_empty());
     assert!(allocation.state() == v1::State::Booked && names_a_gpu, "{allocation:?}");
-}
-
-pub async fn book(stub: &mut Stub) {
-    check_booked(stub.create(booking()).await.unwrap().get_ref());
 }
 
 /// Sends one batch, and panics if any of its requests is refused.

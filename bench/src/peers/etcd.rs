@@ -6,11 +6,10 @@ use std::time::Duration;
 use berth_harness::{Daemon, wait_for};
 use prost::Message;
 use tempfile::TempDir;
-use tonic::client::Grpc;
-use tonic::transport::{Channel, Endpoint};
-use tonic::{Request, Status};
-use tonic_prost::ProstCodec;
+use tonic::Status;
+use tonic::transport::Endpoint;
 
+use crate::grpc::Connection;
 use crate::load::{block_on, new_key};
 
 /// About what Berth stores for one booking.
@@ -38,28 +37,13 @@ struct MemberStatus {
     leader: u64,
 }
 
-#[derive(Clone)]
-pub struct Client(Grpc<Channel>);
+pub async fn put(member: &mut Connection) -> Result<(), Status> {
+    member.call("/etcdserverpb.KV/Put", Put { key: new_key(), value: vec![b'x'; VALUE_BYTES] }).await
+}
 
-impl Client {
-    async fn call<A: Message + 'static, B: Message + Default + 'static>(
-        &mut self,
-        path: &'static str,
-        message: A,
-    ) -> Result<B, Status> {
-        self.0.ready().await.map_err(|error| Status::unavailable(error.to_string()))?;
-        let path = tonic::codegen::http::uri::PathAndQuery::from_static(path);
-        Ok(self.0.unary(Request::new(message), path, ProstCodec::default()).await?.into_inner())
-    }
-
-    pub async fn put(&mut self) -> Result<(), Status> {
-        self.call("/etcdserverpb.KV/Put", Put { key: new_key(), value: vec![b'x'; VALUE_BYTES] }).await
-    }
-
-    async fn status(&mut self) -> Option<MemberStatus> {
-        let status = self.call("/etcdserverpb.Maintenance/Status", ());
-        tokio::time::timeout(Duration::from_secs(1), status).await.ok()?.ok()
-    }
+async fn status(mut member: Connection) -> Option<MemberStatus> {
+    let status = member.call("/etcdserverpb.Maintenance/Status", ());
+    tokio::time::timeout(Duration::from_secs(1), status).await.ok()?.ok()
 }
 
 pub struct Etcd {
@@ -93,16 +77,16 @@ impl Etcd {
     }
 
     /// Opens a new connection to one member.
-    pub fn connect(&self, member: usize) -> Client {
+    pub fn connect(&self, member: usize) -> Connection {
         let endpoint = Endpoint::from_shared(url(member, 2379)).unwrap();
-        Client(Grpc::new(wait_for("etcd listens", || block_on(endpoint.connect()).ok())))
+        Connection::over(wait_for("etcd listens", || block_on(endpoint.connect()).ok()))
     }
 
     /// Waits until all three members name the same leader, and returns its index.
     pub fn leader(&self) -> usize {
         wait_for("etcd has a leader", || {
             let statuses: Vec<_> =
-                (0..3).map(|member| block_on(self.connect(member).status())).collect::<Option<_>>()?;
+                (0..3).map(|member| block_on(status(self.connect(member)))).collect::<Option<_>>()?;
             let leader = statuses[0].leader;
             if statuses.iter().any(|status| status.leader != leader) {
                 return None;

@@ -8,6 +8,7 @@ use tempfile::TempDir;
 use tokio::net::TcpStream;
 
 use super::http::{CallError, Connection, require_number};
+use super::{JOB_MEMORY_MIB, JOB_SCRIPT};
 use crate::load::{block_on, new_key};
 
 pub struct Nomad {
@@ -59,7 +60,10 @@ async fn open(host: &str) -> Option<Connection> {
 }
 
 pub async fn submit(connection: &mut Connection) -> Result<(), CallError> {
-    let task = json!({ "Name": "t", "Driver": "raw_exec", "Config": { "command": "/bin/true" } });
+    let task = json!({
+        "Name": "t", "Driver": "raw_exec", "Config": { "command": "/bin/sh", "args": ["-c", JOB_SCRIPT] },
+        "Env": { "PATH": "/usr/bin:/bin" }, "Resources": { "Cores": 1, "MemoryMB": JOB_MEMORY_MIB },
+    });
     let job = json!({ "ID": new_key(), "Type": "batch", "TaskGroups": [{ "Name": "g", "Tasks": [task] }] });
     let answer = connection.call("PUT", "/v1/jobs", json!({ "Job": job }).to_string()).await?;
     require_number(answer, "JobModifyIndex")

@@ -3,6 +3,7 @@
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
 use berth_harness::{CommandOutput, Daemon, eventually, wait_for};
@@ -11,6 +12,7 @@ use tempfile::TempDir;
 use tokio::net::UnixStream;
 
 use super::http::{CallError, Connection, require_number};
+use super::{JOB_MEMORY_MIB, JOB_SCRIPT};
 use crate::load::block_on;
 
 /// `slurmrestd` will not run as root.
@@ -18,6 +20,9 @@ const NOBODY: u32 = 65_534;
 /// The settings that Slurm's guide to high throughput names.
 const THROUGHPUT: &str = "SchedulerParameters=batch_sched_delay=0,sched_min_interval=0,max_rpc_cnt=400\n\
     MaxJobCount=200000\nMinJobAge=10\nSlurmctldDebug=error\nSlurmdDebug=error\n";
+/// Without an epilog, the CPU of a job that has ended mostly waits for the controller's next look, once a second. The
+/// end of an epilog makes it schedule at once.
+const SCHEDULE_AT_EACH_END: &str = "Epilog=/bin/true\n";
 
 pub struct Slurm {
     daemons: Vec<Daemon>,
@@ -26,7 +31,7 @@ pub struct Slurm {
 
 impl Slurm {
     /// Starts Slurm with one node that claims `cpus` CPUs, however many the machine has.
-    pub fn start(cpus: u32) -> Self {
+    pub fn start(cpus: usize) -> Self {
         let folder = tempfile::tempdir().unwrap();
         fs::set_permissions(&folder, Permissions::from_mode(0o777)).unwrap();
         let (at, host) = (folder.path().display(), nix::unistd::gethostname().unwrap().into_string().unwrap());
@@ -36,17 +41,23 @@ impl Slurm {
              AuthType=auth/none\nCredType=cred/none\nProctrackType=proctrack/linuxproc\nMpiDefault=none\n\
              SelectType=select/cons_tres\nSelectTypeParameters=CR_CPU\nSlurmdParameters=config_overrides\n\
              StateSaveLocation={at}/state\nSlurmdSpoolDir={at}/spool\nMailProg=/bin/true\n\
-             SlurmctldPidFile={at}/slurmctld.pid\nSlurmdPidFile={at}/slurmd.pid\n{THROUGHPUT}\
-             NodeName=n1 NodeHostname={host} NodeAddr=127.0.0.1 CPUs={cpus}\n\
+             SlurmctldPidFile={at}/slurmctld.pid\nSlurmdPidFile={at}/slurmd.pid\n{THROUGHPUT}{SCHEDULE_AT_EACH_END}\
+             NodeName=n1 NodeHostname={host} NodeAddr=127.0.0.1 CPUs={cpus} RealMemory=1048576\n\
              PartitionName=all Nodes=n1 Default=YES\n"
         );
         fs::write(folder.path().join("slurm.conf"), settings).unwrap();
+        fs::write(folder.path().join("job.sh"), JOB_SCRIPT).unwrap();
         let mut slurm = Self { daemons: Vec::new(), folder };
         for (name, line) in [("slurmctld", "slurmctld -D"), ("slurmd", "slurmd -D -N n1")] {
             slurm.daemons.push(super::start(slurm.folder.path(), name, slurm.command(line)));
         }
         eventually("Slurm's node is idle", || slurm.output("sinfo -h -o %t").trim() == "idle");
         slurm
+    }
+
+    /// A file in the folder in which its commands and jobs start.
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
     }
 
     pub fn command(&self, line: &str) -> Command {
@@ -56,6 +67,11 @@ impl Slurm {
         command.env_clear().env("PATH", "/usr/sbin:/usr/bin:/bin");
         command.env("SLURM_CONF", self.folder.path().join("slurm.conf"));
         command
+    }
+
+    /// Submits the same job as [`submit`].
+    pub fn sbatch(&self) -> Command {
+        self.command(&format!("sbatch -Q --begin=now+1day -c1 --mem={JOB_MEMORY_MIB} -t60 -o /dev/null job.sh"))
     }
 
     pub fn output(&self, line: &str) -> String {
@@ -75,8 +91,11 @@ impl Slurm {
 
 /// Submits a job that begins tomorrow, so that Slurm spends nothing on running it.
 pub async fn submit(connection: &mut Connection) -> Result<(), CallError> {
-    let job = json!({ "environment": { "PATH": "/bin" }, "current_working_directory": "/", "begin_time": "now+1day" });
-    let body = json!({ "script": "#!/bin/sh\ntrue", "job": job }).to_string();
+    let job = json!({
+        "environment": { "PATH": "/usr/bin:/bin" }, "current_working_directory": "/", "standard_output": "/dev/null",
+        "begin_time": "now+1day", "time_limit": 60, "cpus_per_task": 1, "memory_per_node": JOB_MEMORY_MIB,
+    });
+    let body = json!({ "script": JOB_SCRIPT, "job": job }).to_string();
     let answer = connection.call("POST", "/slurm/v0.0.38/job/submit", body).await?;
     require_number(answer, "job_id")
 }
