@@ -10,6 +10,7 @@
 //!
 //! | Module | Its job |
 //! |---|---|
+//! | [`work`] | Counts the work that a thread does |
 //! | `base` | Names, times and sets of numbers |
 //! | `model` | Nodes, the policy, requests, placements, allocations, and the changes that the log carries |
 //! | `error` | Why an entry is refused |
@@ -28,6 +29,7 @@ mod index;
 mod model;
 pub mod planted;
 mod state;
+pub mod work;
 
 pub use apply::*;
 pub use base::*;

@@ -4,13 +4,14 @@
 //! size of the group and the delays, so a change to the scheduler cannot make it test something else.
 
 use berth_ledger::{
-    Allocation, AllocationId, ClockState, EndState, Gpus, Kind, NodeRange, Phase, RequestSpec, Resources, Span,
-    TimeLimit,
+    Allocation, AllocationId, ClockState, Dependency, DependencyTarget, EndState, Gpus, Kind, NodeRange, Phase,
+    RequestSpec, Resources, Span, TimeLimit,
 };
 use berth_planner::{NodeOperation, StepLayout};
 use berth_proto::v1;
 
 use crate::call::{Op, create};
+use crate::checks::Violation;
 use crate::node::Program;
 use crate::stats::Seen;
 use crate::time::{BootRecord, Millis};
@@ -22,18 +23,20 @@ const TIMEOUT: Millis = 60_000;
 /// Runs the script on a cluster that has no other work or fault, then heals it and demands progress.
 fn scenario(script: impl Fn(&mut World)) {
     for seed in 0..SEEDS {
-        let mut world = World::new(seed, Setup::default());
-        (world.stage, world.checker.is_undisturbed) = (Stage::Scripted, false);
-        world.begin();
-        world.wait_until("every node is up", |world| {
-            world.checker.ledger().fleet().nodes().count() == world.nodes.len()
-        });
-        script(&mut world);
-        world.stage = Stage::Faulting { until: world.now };
-        world.enabled.clear();
-        world.play_to_end();
-        assert_eq!(world.checker.violations, [], "seed {seed}");
+        assert_eq!(play(seed, Setup::default(), &script), [], "seed {seed}");
     }
+}
+
+fn play(seed: u64, setup: Setup, script: impl Fn(&mut World)) -> Vec<(Violation, String)> {
+    let mut world = World::new(seed, setup);
+    (world.stage, world.checker.is_undisturbed) = (Stage::Scripted, false);
+    world.begin();
+    world.wait_until("every node is up", |world| world.checker.ledger().fleet().nodes().count() == world.nodes.len());
+    script(&mut world);
+    world.stage = Stage::Faulting { until: world.now };
+    world.enabled.clear();
+    world.play_to_end();
+    world.checker.violations
 }
 
 impl World {
@@ -241,4 +244,21 @@ fn an_agent_that_forgot_its_report_gets_no_orders_from_before_the_decision_on_it
         world.wait_for_end(job);
         assert_eq!([Seen::LaterAttempts, Seen::JobTasksLaunched].map(|what| world.seen(what)), [1, 1]);
     });
+}
+
+#[test]
+fn a_cancel_with_many_dependents_takes_many_turns_and_one_long_turn_is_caught() {
+    let script = |world: &mut World| {
+        let first = world.start(Kind::StreamedJob, 1, 50_000, 40_000);
+        let mut spec = RequestSpec { limit: TimeLimit::Exactly(Span::from_secs(1)), ..RequestSpec::default() };
+        spec.options.dependencies.items.push(Dependency::AfterOk(DependencyTarget { id: first, index: None }));
+        let program = Program::Exits { after: 1, code: 0 };
+        let last = (0..300).filter_map(|_| world.ask(create(Kind::StreamedJob, spec.clone(), program))).last();
+        world.ask(Op::Cancel(first, 0));
+        world.wait_for_end(last.unwrap());
+    };
+    // An odd seed has a small budget.
+    assert_eq!(play(1, Setup::default(), script), []);
+    let violations = play(1, Setup { budget_ignored: true, ..Setup::default() }, script);
+    assert!(matches!(violations[..], [(Violation::LongTurn, _)]), "{violations:?}");
 }

@@ -40,6 +40,8 @@ pub struct Setup {
     pub start_before_commit: bool,
     /// Nodes lose the results that they have kept.
     pub results_lost_at_restore: bool,
+    /// The leader is given no bound on its turns.
+    pub budget_ignored: bool,
     pub traced: bool,
 }
 
@@ -112,6 +114,8 @@ pub struct World {
     pub stage: Stage,
     /// Each run has its own few kinds, since some bugs show only when other faults stay away.
     pub enabled: Vec<Fault>,
+    /// In half of the runs it is so small that all work which can resume has to.
+    pub turn_budget: u64,
     pub group: Group,
     pub nodes: Vec<Node>,
     pub sessions: Vec<Session>,
@@ -162,6 +166,7 @@ impl World {
                 1 => vec![Fault::Restored],
                 _ => Fault::ALL.iter().copied().filter(|_| rng.u8(..100) < share).collect(),
             },
+            turn_budget: if seed.is_multiple_of(2) { berth_planner::TURN_BUDGET } else { 500 },
             group,
             checker,
             nodes,

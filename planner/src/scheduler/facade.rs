@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use berth_ledger::work::Budget;
 use berth_ledger::{
     Allocation, AllocationId, ClockCount, DependencyResult, Entry, Epoch, GpuUuid, Graph, Ledger, NodeName, Policy,
     Span, Submission, Time, Window,
@@ -9,6 +10,7 @@ use berth_ledger::{
 
 use super::admin::{self, NodeOperation};
 use super::backfill::Backfill;
+use super::budget::TURN_BUDGET;
 use super::idempotency::{self, WriteContext, WriteResult};
 use super::preemption::PreemptionReview;
 use super::recovery::{self, Recovery};
@@ -67,14 +69,20 @@ impl Scheduler {
         self.time.advance(&mut self.view, &mut self.sessions, sample);
     }
 
-    /// Makes the decisions that the inputs and the time call for. Returns how soon to call it again without input.
+    /// Like [`tick_within`](Self::tick_within), for a turn that does nothing else.
     pub fn tick(&mut self) -> Span {
+        self.tick_within(Budget::of(TURN_BUDGET))
+    }
+
+    /// Makes the decisions that the inputs and the time call for, as far as the turn's budget goes. Returns how soon to
+    /// call it again without input.
+    pub fn tick_within(&mut self, budget: Budget) -> Span {
         let Self { view, sessions, time, backfill, preemption, recovery, retention, next_round } = self;
         let now = time.now();
         let is_round = *next_round <= now;
 
         recovery.reconcile_nodes(view, sessions, is_round);
-        liveness::apply_pending_reports(view, sessions);
+        let mut has_more = liveness::apply_pending_reports(view, sessions, budget.share());
         if is_round {
             *next_round = now + ROUND_INTERVAL;
             liveness::mark_silent_nodes(view, sessions);
@@ -95,14 +103,14 @@ impl Scheduler {
             windows::start_due_bookings(view, sessions, time, is_round);
         }
 
-        waiting::review(view, sessions, time);
-        let has_more_to_review = preemption.run(view, time);
+        has_more |= waiting::review(view, sessions, time, budget.share());
+        has_more |= preemption.run(view, time, budget.share());
         // Fair-share order is right only once the whole queue has been reviewed.
         if !view.agenda().has_reviews() {
-            backfill.run(view, sessions);
+            has_more |= backfill.run(view, sessions, budget.share());
         }
 
-        if has_more_to_review || backfill.is_mid_pass() || view.agenda().has_urgent_work() {
+        if has_more || view.agenda().has_urgent_work() {
             return Span::ZERO;
         }
         windows::next_edge(view).map_or(*next_round, |edge| edge.min(*next_round)).since(now)

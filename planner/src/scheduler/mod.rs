@@ -26,6 +26,7 @@
 
 mod admin;
 mod backfill;
+mod budget;
 mod facade;
 mod idempotency;
 mod launches;
@@ -46,6 +47,7 @@ mod waiting;
 mod windows;
 
 pub use admin::NodeOperation;
+pub use budget::TURN_BUDGET;
 pub use facade::Scheduler;
 pub use idempotency::{WriteContext, WriteResult};
 pub use requests::{NewEnd, RequeueInput};

@@ -5,15 +5,13 @@
 use std::cmp::Reverse;
 
 use berth_ledger::planted::{Fault, is_planted};
+use berth_ledger::work::Budget;
 use berth_ledger::{Action, AllocationId, Ledger, Phase, Span, Time};
 
 use super::node_condition::node_is;
 use super::timekeeping::Timekeeper;
 use super::view::LedgerView;
 use crate::bisect::largest_satisfying;
-
-/// What one tick may do before requests and heartbeats get their turn.
-const MAX_CHECKS_PER_TICK: usize = 256;
 
 /// A pass over the running jobs that have been cut short.
 #[derive(Default)]
@@ -26,7 +24,7 @@ pub(super) struct PreemptionReview {
 
 impl PreemptionReview {
     /// True if there is more to do at once.
-    pub fn run(&mut self, view: &mut LedgerView, time: &Timekeeper) -> bool {
+    pub fn run(&mut self, view: &mut LedgerView, time: &Timekeeper, budget: Budget) -> bool {
         self.is_due |= view.agenda().has_capacity_freed();
         // While the time is disputed, it is not known which jobs have been warned.
         if time.is_disputed() || is_planted(Fault::NoPreemptionReview) {
@@ -38,14 +36,15 @@ impl PreemptionReview {
             self.unchecked.extend(view.running().cut_short());
             self.unchecked.sort_by_cached_key(|&id| Reverse((warning_time(id), id)));
         }
-        for _ in 0..MAX_CHECKS_PER_TICK {
-            let Some(id) = self.unchecked.pop() else { return self.is_due };
+        let has_more = budget.run(|| {
+            let Some(id) = self.unchecked.pop() else { return false };
             view.decide_or_report(|transaction| match later_end(transaction.ledger(), id) {
                 Some(end) => transaction.update(id, Action::MoveEnd(end)),
                 None => Ok(()),
             });
-        }
-        true
+            true
+        });
+        has_more || self.is_due
     }
 }
 

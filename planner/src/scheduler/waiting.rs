@@ -1,6 +1,7 @@
 //! Reviews queued requests when what they wait for has changed. It puts those that are ready in the queue, and ends those
 //! that can no longer run because of a dependency, a deadline or their reservation.
 
+use berth_ledger::work::Budget;
 use berth_ledger::{
     Action, AllocationId, AllocationRecord, ApplyError, Dependency, DependencyTarget, EndState, Outcome, Phase,
     Readiness, Span, Transaction,
@@ -13,15 +14,13 @@ use super::view::LedgerView;
 use crate::admission::request_mut;
 use crate::wording::UnmeetableDependency;
 
-/// So that a failure with a million dependents does not keep heartbeats waiting.
-const MAX_REVIEWS_PER_TICK: usize = 1024;
-
-pub(super) fn review(view: &mut LedgerView, sessions: &NodeSessions, time: &Timekeeper) {
+/// True if there may be more to review.
+pub(super) fn review(view: &mut LedgerView, sessions: &NodeSessions, time: &Timekeeper, budget: Budget) -> bool {
     if !time.is_disputed() {
         view.agenda_mut().expire_deadlines(time.now());
     }
-    for _ in 0..MAX_REVIEWS_PER_TICK {
-        let Some(id) = view.agenda_mut().next_to_review() else { return };
+    budget.run(|| {
+        let Some(id) = view.agenda_mut().next_to_review() else { return false };
         if view.ledger().allocation(id).is_some_and(|allocation| allocation.phase == Phase::Queued) {
             view.decide_or_report(|transaction| {
                 pin_delays_to_tasks(transaction, id)?;
@@ -32,7 +31,8 @@ pub(super) fn review(view: &mut LedgerView, sessions: &NodeSessions, time: &Time
             }
             view.watch_deadline(id);
         }
-    }
+        true
+    })
 }
 
 /// An array forgets when a task began once that task has ended. So a dependency with a delay is changed to name the task

@@ -2,6 +2,7 @@
 
 mod admission;
 mod bookings;
+mod budget;
 mod checker;
 mod commits;
 mod disruption;

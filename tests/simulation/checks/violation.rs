@@ -24,6 +24,8 @@ pub enum Violation {
     /// G7: a reservation is shown as running where it can run nothing.
     UnusableReservation,
     /// G8
+    /// A turn has gone on past its budget.
+    LongTurn,
     NeedlessPreemption,
     ReservationLost,
     DrainLost,

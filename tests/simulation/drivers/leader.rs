@@ -2,6 +2,7 @@
 
 use berth_controller::leader::core::{Command, CommitItem, Reply, Request, TurnOutput};
 use berth_ledger::Window;
+use berth_ledger::work::Meter;
 
 use crate::call::Op;
 use crate::checks::Violation;
@@ -57,7 +58,9 @@ impl World {
 
         let step_before = leader.clock.last_step;
         let mut outputs = Vec::new();
-        let sleep = leader.core.take_turn(sample, || self.rng.u8(..4) > 0, |output| outputs.push(output));
+        let (meter, budget) = (Meter::start(), if self.setup.budget_ignored { u64::MAX } else { self.turn_budget });
+        let sleep = leader.core.take_turn(sample, budget, || self.rng.u8(..4) > 0, |output| outputs.push(output));
+        self.checker.check_turn(meter.spent(), self.turn_budget);
         let sleep = if leader.inbox.is_empty() { sleep.millis().max(1) } else { 1 };
         self.schedule_turn(number, self.now + sleep);
 

@@ -11,6 +11,7 @@ mod agents;
 mod command;
 mod commit_queue;
 mod turn;
+mod user_lines;
 mod users;
 
 pub use agents::{AgentCommand, AgentNews, SessionEvent, SessionId};

@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use berth_ledger::work::{self, Budget, Work};
 use berth_ledger::{Allocation, Ledger, NodeName, Span, Time};
 use berth_planner::{ClockSample, LivenessTimeouts, Scheduler};
 use berth_proto::v1;
@@ -10,12 +11,12 @@ use berth_proto::v1;
 use super::agents::{CurrentSessions, SessionEvent, SessionId};
 use super::command::{Command, Reply, Request};
 use super::commit_queue::CommitItem;
+use super::user_lines::UserLines;
 use super::users::{self, Outcome};
 use crate::clocks::LeaderClock;
 use crate::state::{Decision, Proposer};
 
-/// Of users' commands. Agents' commands are counted apart, so users get their share of a turn however much news there
-/// is.
+/// About as many of the cheapest commands as a turn's budget allows. A driver sizes its channels by it.
 pub const MAX_COMMANDS_PER_TURN: usize = 1024;
 
 /// What a turn asks its driver to do, in this order.
@@ -41,7 +42,7 @@ pub struct Leader<T> {
     inherited_nodes: usize,
     pulses: Vec<(NodeName, SessionId)>,
     agent_queue: VecDeque<Request<T>>,
-    user_queue: VecDeque<Request<T>>,
+    user_lines: UserLines<Request<T>>,
 }
 
 /// What one turn has decided so far.
@@ -68,7 +69,7 @@ impl<T> Leader<T> {
             advanced_to: sample.monotonic,
             pulses: Vec::new(),
             agent_queue: VecDeque::new(),
-            user_queue: VecDeque::new(),
+            user_lines: UserLines::default(),
         }
     }
 
@@ -87,9 +88,9 @@ impl<T> Leader<T> {
     }
 
     pub fn enqueue(&mut self, request: Request<T>) {
-        match request.command {
+        match &request.command {
             Command::Agent(_) => self.agent_queue.push_back(request),
-            Command::User(_) => self.user_queue.push_back(request),
+            Command::User(command) => self.user_lines.push(command.user().cloned(), request),
         }
     }
 
@@ -98,8 +99,8 @@ impl<T> Leader<T> {
         self.pulses.extend(pulses);
     }
 
-    pub fn queued_user_commands(&self) -> usize {
-        self.user_queue.len()
+    pub fn has_queued_commands(&self) -> bool {
+        !self.agent_queue.is_empty() || !self.user_lines.is_empty()
     }
 
     /// Lets the view share committed allocations with the replica. This only saves memory, so a driver may miss some.
@@ -107,15 +108,18 @@ impl<T> Leader<T> {
         allocations.iter().for_each(|allocation| self.scheduler.share_committed(allocation));
     }
 
-    /// Runs every agent's command, and then users' commands while `has_time` says so, but at least one.
+    /// Runs agents' commands, then users' commands, and then the scheduler's own work, each for a share of `budget`
+    /// units of work. Users' commands also stop once `has_time` says so, but one always runs.
     ///
     /// Returns how soon the next turn is due if no command arrives.
     pub fn take_turn(
         &mut self,
         sample: ClockSample,
+        budget: u64,
         mut has_time: impl FnMut() -> bool,
         mut emit: impl FnMut(TurnOutput<T>),
     ) -> Span {
+        let budget = Budget::of(budget);
         let mut batch = Batch { decisions: Vec::new(), on_commit: Vec::new(), at_once: Vec::new() };
         self.scheduler.advance(sample);
         self.advanced_to = sample.monotonic;
@@ -126,23 +130,30 @@ impl<T> Leader<T> {
         }
         self.collect_entries(&mut batch, None, None);
 
-        while let Some(request) = self.agent_queue.pop_front() {
+        budget.share().run(|| {
+            let Some(request) = self.agent_queue.pop_front() else { return false };
             self.execute(request, &mut batch, &mut emit);
-        }
-        for taken in 0..MAX_COMMANDS_PER_TURN {
-            let Some(request) = self.user_queue.pop_front_if(|_| taken == 0 || has_time()) else { break };
+            true
+        });
+        let mut user_lines = std::mem::take(&mut self.user_lines);
+        let mut execute = |request| {
             self.execute(request, &mut batch, &mut emit);
-        }
+            None
+        };
+        budget.share().run(|| user_lines.serve_next(&mut execute) && has_time());
+        self.user_lines = user_lines;
 
-        let next_tick = self.scheduler.tick();
+        let next_tick = self.scheduler.tick_within(budget);
         self.collect_entries(&mut batch, None, None);
         self.finish_turn(batch, emit);
-        if self.user_queue.is_empty() { next_tick } else { Span::ZERO }
+        if self.has_queued_commands() { Span::ZERO } else { next_tick }
     }
 
     fn execute(&mut self, request: Request<T>, batch: &mut Batch<T>, emit: &mut impl FnMut(TurnOutput<T>)) {
         let Request { command, action, reply_to } = request;
         let action = action.map(|action| *action);
+        // Its reply costs about as much as a change.
+        work::count(Work::Change, 1);
         match command {
             Command::User(command) => {
                 let (result, work) = command.execute(&mut self.scheduler);

@@ -140,6 +140,29 @@ pub enum Outcome {
 }
 
 impl UserCommand {
+    /// Whose line it waits in.
+    pub(super) fn user(&self) -> Option<&UserName> {
+        match self {
+            Self::Submit { write, .. }
+            | Self::Update { write, .. }
+            | Self::Hold { write, .. }
+            | Self::Release { write, .. }
+            | Self::Extend { write, .. }
+            | Self::Cancel { write, .. }
+            | Self::CancelTask { write, .. }
+            | Self::Requeue { write, .. }
+            | Self::Exec { write, .. }
+            | Self::RefuseUnknown { write, .. }
+            | Self::OperateOnNode { write, .. }
+            | Self::CheckNodeRemoval { write, .. }
+            | Self::SetPolicy { write, .. }
+            | Self::SetGraph { write, .. }
+            | Self::AcceptTime { write } => Some(&write.user),
+            Self::Plan { user, .. } => Some(user),
+            Self::FindNodesWithoutDeadline { .. } | Self::Barrier => None,
+        }
+    }
+
     /// Also returns the script or command line that must be stored with the command's entry.
     pub(super) fn execute(self, scheduler: &mut Scheduler) -> (Result<Outcome, SchedulerError>, Option<v1::Work>) {
         let mut work_to_store = None;

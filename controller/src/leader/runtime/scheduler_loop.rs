@@ -4,6 +4,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use berth_ledger::Span;
+use berth_ledger::work::Budget;
+use berth_planner::TURN_BUDGET;
 use tokio::runtime::Handle;
 use tokio::sync::{broadcast, mpsc, watch};
 use tokio::time::{sleep, timeout};
@@ -18,8 +20,10 @@ use crate::storage::Events;
 /// While a proposal is in flight, commands gather for at most this long. Much of a proposal's cost is the same at any
 /// size.
 const MAX_BATCH_DELAY: Duration = Duration::from_millis(5);
-/// A turn takes no further user's command after this long, so that slow requests do not hold up agents' news.
+/// A turn takes no further user's command after this long, in case the machine is slower than the budget assumes.
 const MAX_TURN_TIME: Duration = Duration::from_millis(50);
+/// The longest that a turn waits for earlier work to be applied. Agents' news must be read while a quorum is slow too.
+const MAX_WAIT_FOR_REPLICAS: Duration = Duration::from_millis(500);
 
 pub(super) struct SchedulerLoop {
     pub controller: Arc<Controller>,
@@ -40,9 +44,15 @@ impl SchedulerLoop {
     pub fn spawn(mut self) {
         let runtime = Handle::current();
         std::thread::spawn(move || {
+            let (mut lead, mut earlier_proposals) = (Budget::of(TURN_BUDGET), 0);
             while let Some(next_turn) = self.take_turn() {
-                let has_backlog = self.leader.queued_user_commands() > 0;
-                if !has_backlog && !runtime.block_on(self.await_input(next_turn)) {
+                // A new command commits behind all that is in flight, so that is kept to two budgets' worth.
+                if lead.is_spent() {
+                    let caught_up = self.applied.wait_for(|&applied| applied >= earlier_proposals);
+                    runtime.block_on(async { drop(timeout(MAX_WAIT_FOR_REPLICAS, caught_up).await) });
+                    (lead, earlier_proposals) = (Budget::of(TURN_BUDGET), self.proposed);
+                }
+                if !self.leader.has_queued_commands() && !runtime.block_on(self.await_input(next_turn)) {
                     break;
                 }
             }
@@ -55,7 +65,7 @@ impl SchedulerLoop {
         let began = Instant::now();
         let sample = self.controller.agreed_time()?;
         let has_time = || began.elapsed() < MAX_TURN_TIME;
-        let next_turn = self.leader.take_turn(sample, has_time, |output| match output {
+        let next_turn = self.leader.take_turn(sample, TURN_BUDGET, has_time, |output| match output {
             TurnOutput::Session(session, event) => self.sessions.on_event(session, event),
             TurnOutput::Decided(clock) => {
                 self.clock.send_replace(clock);
@@ -76,15 +86,17 @@ impl SchedulerLoop {
         (!self.commit_items.is_closed()).then_some(next_turn)
     }
 
-    /// Takes no more than one turn's worth, so that callers beyond that wait at the channels.
+    /// Takes all that waits, since a channel would keep one user's command behind all of another's.
     fn collect_input(&mut self) {
         while let Ok(events) = self.committed.try_recv() {
             self.leader.share_committed(&events.allocations);
         }
-        let from_agents = std::iter::from_fn(|| self.agent_requests.try_recv().ok()).take(MAX_COMMANDS_PER_TURN);
-        let room = MAX_COMMANDS_PER_TURN - self.leader.queued_user_commands();
-        let from_users = std::iter::from_fn(|| self.user_requests.try_recv().ok()).take(room);
-        from_agents.chain(from_users).for_each(|request| self.leader.enqueue(request));
+        for requests in [&mut self.agent_requests, &mut self.user_requests] {
+            let waiting = requests.len();
+            std::iter::from_fn(|| requests.try_recv().ok())
+                .take(waiting)
+                .for_each(|request| self.leader.enqueue(request));
+        }
         self.leader.enqueue_pulses(self.sessions.take_pulses());
     }
 

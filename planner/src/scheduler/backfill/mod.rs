@@ -2,7 +2,7 @@
 //!
 //! `pass` has the order of the stages. `start_early` has the stages for booked work, and `serve_queue` those for queued work.
 
-mod effort;
+mod failed_shapes;
 mod pass;
 mod serve_queue;
 mod start_early;

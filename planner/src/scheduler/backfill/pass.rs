@@ -1,6 +1,8 @@
 //! One pass over the waiting work. It does a little in each tick, and goes on in the next.
 
-use super::effort::{FailedShapes, MAX_EFFORT_PER_TICK};
+use berth_ledger::work::Budget;
+
+use super::failed_shapes::FailedShapes;
 use super::serve_queue::{Goal, ServeLines};
 use super::start_early::{MoveEarliest, StartBookings};
 use crate::scheduler::sessions::NodeSessions;
@@ -33,24 +35,13 @@ enum Stage {
 }
 
 impl Backfill {
-    pub fn is_mid_pass(&self) -> bool {
-        self.unfinished.is_some()
-    }
-
-    /// Goes on with the present pass, or begins one if anything has changed.
-    pub fn run(&mut self, view: &mut LedgerView, sessions: &NodeSessions) {
-        let Some(mut pass) = self.unfinished.take().or_else(|| Pass::begin(view)) else { return };
-        let mut effort = 0;
-        while effort < MAX_EFFORT_PER_TICK {
-            if let Some(cost) = pass.step(view, sessions) {
-                effort += cost;
-            } else if let Some(next) = pass.next_stage(view) {
-                pass.stage = next;
-            } else {
-                return;
-            }
-        }
-        self.unfinished = Some(pass);
+    /// Goes on with the present pass, or begins one if anything has changed. True if the pass is unfinished.
+    pub fn run(&mut self, view: &mut LedgerView, sessions: &NodeSessions, budget: Budget) -> bool {
+        let Some(mut pass) = self.unfinished.take().or_else(|| Pass::begin(view)) else { return false };
+        let has_more =
+            budget.run(|| pass.step(view, sessions) || pass.next_stage(view).map(|next| pass.stage = next).is_some());
+        self.unfinished = has_more.then_some(pass);
+        has_more
     }
 }
 
@@ -67,8 +58,8 @@ impl Pass {
         Some(Self { stage, capacity_freed: triggers.capacity_freed, failed: FailedShapes::default() })
     }
 
-    /// Returns the effort that it took, or `None` if the stage is done.
-    fn step(&mut self, view: &mut LedgerView, sessions: &NodeSessions) -> Option<usize> {
+    /// False if the stage is done.
+    fn step(&mut self, view: &mut LedgerView, sessions: &NodeSessions) -> bool {
         match &mut self.stage {
             Stage::StartBookings(stage) | Stage::StartBookingsAgain(stage) => {
                 stage.step(view, sessions, &mut self.failed)

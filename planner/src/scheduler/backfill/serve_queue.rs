@@ -5,7 +5,7 @@ use std::collections::BinaryHeap;
 
 use berth_ledger::{Allocation, AllocationId, Ledger, MILLI_PER_GPU, Placement, Time};
 
-use super::effort::{FailedShapes, LOOK_EFFORT, SEARCH_EFFORT};
+use super::failed_shapes::FailedShapes;
 use crate::placement::{Placer, PlanContext};
 use crate::scheduler::lifecycle::{MoveError, book, plan_context};
 use crate::scheduler::queue::Position;
@@ -37,13 +37,13 @@ impl ServeLines {
         stage
     }
 
-    /// Serves the line that comes first. Returns the effort that it took, or `None` if every line has been served.
-    pub fn step(&mut self, view: &mut LedgerView, sessions: &NodeSessions, failed: &mut FailedShapes) -> Option<usize> {
-        let Reverse((_, owner, passed)) = self.lines.pop()?;
-        let Some(position @ (_, id)) = view.queue().next_after(&owner, passed) else { return Some(LOOK_EFFORT) };
+    /// Serves the line that comes first. False if every line has been served.
+    pub fn step(&mut self, view: &mut LedgerView, sessions: &NodeSessions, failed: &mut FailedShapes) -> bool {
+        let Some(Reverse((_, owner, passed))) = self.lines.pop() else { return false };
+        let Some(position @ (_, id)) = view.queue().next_after(&owner, passed) else { return true };
         let was_served = match self.goal {
             // The rest of the line is at the same bound, so the line is not pushed again.
-            Goal::Book if !self.may_overdraw && is_at_booking_bound(view.ledger(), id) => return Some(LOOK_EFFORT),
+            Goal::Book if !self.may_overdraw && is_at_booking_bound(view.ledger(), id) => return true,
             Goal::Book if !is_worth_booking(view.ledger(), view.now(), id) => false,
             Goal::Book => book_queued(view, sessions, id, Time::MAX, &mut self.may_overdraw),
             Goal::StartNow => {
@@ -52,7 +52,7 @@ impl ServeLines {
             }
         };
         self.push_line(view, owner, if was_served { passed } else { Some(position) });
-        Some(SEARCH_EFFORT)
+        true
     }
 
     fn push_line(&mut self, view: &LedgerView, owner: Owner, passed: Option<Position>) {

@@ -4,7 +4,7 @@ use std::ops::Bound::{Excluded, Unbounded};
 
 use berth_ledger::{Action, Allocation, AllocationId, Ledger, MoveCause, Share, Span, Start, Time, Window};
 
-use super::effort::{FailedShapes, LOOK_EFFORT, SEARCH_EFFORT};
+use super::failed_shapes::FailedShapes;
 use crate::placement::{Placer, PlanContext};
 use crate::scheduler::lifecycle::{MoveError, book, earliest_placement, plan_context};
 use crate::scheduler::sessions::NodeSessions;
@@ -26,12 +26,12 @@ impl StartBookings {
         Self { newest_first }
     }
 
-    /// Returns the effort that it took, or `None` if there is no further booking.
-    pub fn step(&mut self, view: &mut LedgerView, sessions: &NodeSessions, failed: &mut FailedShapes) -> Option<usize> {
-        let (id, now) = (self.newest_first.pop()?, view.now());
+    /// False if there is no further booking.
+    pub fn step(&mut self, view: &mut LedgerView, sessions: &NodeSessions, failed: &mut FailedShapes) -> bool {
+        let (Some(id), now) = (self.newest_first.pop(), view.now()) else { return false };
         let Some((booked, start)) = movable_to(view.ledger(), id, now).filter(|(booked, _)| !failed.rules_out(booked))
         else {
-            return Some(LOOK_EFFORT);
+            return true;
         };
         if has_room_until(view.plan_context(), sessions, booked, start) {
             move_earlier(view, sessions, id, now);
@@ -39,7 +39,7 @@ impl StartBookings {
             // Its own booking was not in its way, so others of its shape would fail too.
             failed.add(booked);
         }
-        Some(SEARCH_EFFORT)
+        true
     }
 }
 
@@ -50,22 +50,24 @@ pub(super) struct MoveEarliest {
 }
 
 impl MoveEarliest {
-    /// Returns the effort that it took, or `None` if the front has been placed.
-    pub fn step(&mut self, view: &mut LedgerView, sessions: &NodeSessions) -> Option<usize> {
+    /// False if the front has been placed.
+    pub fn step(&mut self, view: &mut LedgerView, sessions: &NodeSessions) -> bool {
         if self.tried >= FRONT_BOOKINGS {
-            return None;
+            return false;
         }
         let last_due = (view.now(), AllocationId(u64::MAX));
         let after = self.last_seen.map_or(last_due, |last_seen| last_seen.max(last_due));
-        let &(start, id) = view.ledger().booked_by_start().range((Excluded(after), Unbounded)).next()?;
+        let Some(&(start, id)) = view.ledger().booked_by_start().range((Excluded(after), Unbounded)).next() else {
+            return false;
+        };
         self.last_seen = Some((start, id));
         let latest = start - Span::from_millis(1);
-        let Some((booked, _)) = movable_to(view.ledger(), id, latest) else { return Some(LOOK_EFFORT) };
+        let Some((booked, _)) = movable_to(view.ledger(), id, latest) else { return true };
         self.tried += 1;
         if may_start_sooner(view.plan_context(), sessions, booked, Window { start: latest, end: start }) {
             move_earlier(view, sessions, id, latest);
         }
-        Some(SEARCH_EFFORT)
+        true
     }
 }
 

@@ -1,6 +1,7 @@
 //! Takes in an agent's connection and its heartbeats.
 
 use berth_ledger::NodeName;
+use berth_ledger::work::Budget;
 
 use super::clones::admit_agent;
 use super::describe::update_node;
@@ -66,9 +67,11 @@ pub fn heartbeat(
     Ok(has_news)
 }
 
-/// Makes an entry for each allocation whose nodes have reported something since the last tick.
-pub fn apply_pending_reports(view: &mut LedgerView, sessions: &NodeSessions) {
-    while let Some(id) = view.agenda_mut().next_reported() {
+/// Makes an entry for each allocation whose nodes have reported something. True if there may be more.
+pub fn apply_pending_reports(view: &mut LedgerView, sessions: &NodeSessions, budget: Budget) -> bool {
+    budget.run(|| {
+        let Some(id) = view.agenda_mut().next_reported() else { return false };
         view.decide_or_report(|transaction| apply_reports(transaction, sessions, id));
-    }
+        true
+    })
 }

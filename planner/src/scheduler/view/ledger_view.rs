@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use berth_ledger::work::{self, Work};
 use berth_ledger::{
     Action, Allocation, AllocationDiff, AllocationId, Applied, ApplyError, Entry, JobHold, Ledger, Phase, Time,
     Transaction,
@@ -95,6 +96,7 @@ impl LedgerView {
         let result = build(&mut transaction)?;
         let (entry, applied) = transaction.commit()?;
         if !entry.changes.is_empty() {
+            work::count(Work::Change, entry.changes.len());
             self.pending_entries.push(entry);
             self.derived.update(&self.ledger, applied);
         }
