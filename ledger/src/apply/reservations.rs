@@ -64,7 +64,7 @@ pub(super) fn swap_gpu(
 ) -> Result<Allocation, ApplyError> {
     let (id, now, submission) = (record.id, ledger.header.time, record.submission.clone());
     let has_old = |share: &Share| share.node == *name && share.gpus.iter().any(|gpu| gpu.uuid == *old);
-    if let Some(job) = ledger.jobs_inside(id).find(|job| job.held_shares().any(has_old)) {
+    if let Some(job) = ledger.placed_inside_on(id, name).find(|job| job.held_shares().any(has_old)) {
         return Err(ApplyError::ReservationInUse { id, job: job.id });
     }
     let (run, position) = idle_reservation_run(&mut record, name)?;

@@ -148,14 +148,15 @@ pub(super) fn transition(ledger: &Ledger, current: &Allocation, action: &Action)
 
 /// A reservation keeps its devices for as long as a job inside it has any.
 fn check_jobs_inside(ledger: &Ledger, current: &Allocation, action: &Action) -> Result<(), ApplyError> {
-    let node = match (action, &current.phase) {
-        (Action::Unbook(_) | Action::Stop(_), Phase::Booked(_)) => None,
-        (Action::Release { node, .. }, _) => Some(node),
-        _ => return Ok(()),
+    let job = match (action, &current.phase) {
+        _ if current.submission.kind != Kind::Reservation => None,
+        (Action::Unbook(_) | Action::Stop(_), Phase::Booked(_)) => {
+            ledger.placed_inside(current.id).find(|job| job.held_shares().next().is_some())
+        }
+        (Action::Release { node, .. }, _) => ledger.placed_inside_on(current.id, node).next(),
+        _ => None,
     };
-    let has_devices =
-        |job: &&Arc<Allocation>| job.held_shares().any(|share| node.is_none_or(|node| share.node == *node));
-    match ledger.jobs_inside(current.id).find(has_devices) {
+    match job {
         Some(job) => Err(ApplyError::ReservationInUse { id: current.id, job: job.id }),
         None => Ok(()),
     }

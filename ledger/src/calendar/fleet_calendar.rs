@@ -8,6 +8,7 @@ use super::opening_index::OpeningIndex;
 use super::timeline::{Timeline, Timelines};
 use crate::base::{AllocationId, NodeName, Span, Time, VertexPath, Window};
 use crate::model::fleet::{ClassId, Graph, NodeSpec};
+use crate::work::{self, Work};
 
 #[derive(Clone, Debug, Default)]
 pub struct Calendar {
@@ -19,6 +20,7 @@ pub struct Calendar {
 
 impl Calendar {
     pub fn timeline(&self, node: &NodeName) -> Option<&Timeline> {
+        work::count(Work::Node, 1);
         self.timelines.get(node).map(Arc::as_ref)
     }
 
@@ -33,7 +35,7 @@ impl Calendar {
         from: Time,
         length: Span,
     ) -> impl Iterator<Item = &'a Opening> + use<'a> {
-        self.index.search(&self.timelines, classes, from, length)
+        self.index.search(&self.timelines, classes, from, length).inspect(|_| work::count(Work::Lookup, 1))
     }
 
     /// Adds a hold without checking it.
@@ -56,6 +58,8 @@ impl Calendar {
     /// `remove` names a holder, and says whether to remove its fence or its ordinary hold.
     pub(super) fn edit(&mut self, node: &NodeName, remove: Option<(AllocationId, bool)>, add: Option<DeviceHold>) {
         let timeline = Arc::make_mut(self.timelines.get_mut(node).expect("holds are on known nodes"));
+        // A timeline is one list, in which holds are found and moved many at a time.
+        work::count(Work::Node, 2 + timeline.holds().len() / 256);
         let removed = remove.and_then(|(holder, fence)| timeline.remove(holder, fence));
         let windows = removed.iter().chain(&add).map(|hold| Window { start: hold.blocked_from(), ..hold.window });
         let edited =
@@ -76,6 +80,7 @@ impl Calendar {
                 timeline.add(hold);
             }
         }
+        work::count(Work::Node, 8 + timeline.holds().len());
         self.remove_node(&new.name);
         self.index.refresh(&new.name, &timeline, Window::ALWAYS);
         self.timelines.insert(new.name.clone(), Arc::new(timeline));

@@ -8,6 +8,7 @@ use smallvec::SmallVec;
 use super::hold::{DeviceHold, Devices, IsSpared};
 use crate::base::{AllocationId, NodeName, Span, Time, Window};
 use crate::model::fleet::{ClassId, NodeSpec};
+use crate::work::{self, Work};
 
 pub(super) type Timelines = OrdMap<NodeName, Arc<Timeline>>;
 
@@ -56,7 +57,8 @@ impl Timeline {
         let (started, booked) = self.holds.split_at(self.started().count());
         let booked =
             &booked[booked.partition_point(|hold| hold.blocked_from() + self.longest_booking <= window.start)..];
-        started.iter().chain(booked.iter().take_while(move |hold| hold.blocked_from() < window.end))
+        let near = started.iter().chain(booked.iter().take_while(move |hold| hold.blocked_from() < window.end));
+        near.inspect(|_| work::count(Work::Hold, 1))
     }
 
     pub fn holds_during(&self, window: Window, now: Time) -> impl Iterator<Item = &DeviceHold> {

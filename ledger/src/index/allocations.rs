@@ -26,8 +26,8 @@ pub(crate) struct Indexes {
     /// Triples of an array, an index, and the task that has that index.
     pub tasks: OrdSet<(AllocationId, u32, AllocationId)>,
     pub task_counts: OrdMap<AllocationId, TaskCounts>,
-    /// Pairs of a reservation and a job inside it.
-    pub inside: OrdSet<(AllocationId, AllocationId)>,
+    /// Triples of a reservation, whether the job is queued, and a job inside it.
+    pub inside: OrdSet<(AllocationId, bool, AllocationId)>,
     /// Triples of a node, whether the job has yet to start, and a job inside a reservation. The cluster's calendar does
     /// not show these jobs.
     pub inside_by_node: OrdSet<(NodeName, bool, AllocationId)>,
@@ -80,7 +80,7 @@ impl Indexes {
             set_membership(&mut self.by_job_name, (name_hash(submission), id), present);
         }
         if let Some(reservation) = options.within {
-            set_membership(&mut self.inside, (reservation, id), present);
+            set_membership(&mut self.inside, (reservation, allocation.phase == Phase::Queued, id), present);
             for share in allocation.held_shares() {
                 set_membership(&mut self.inside_by_node, (share.node.clone(), allocation.run().is_none(), id), present);
             }

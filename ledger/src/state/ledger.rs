@@ -17,6 +17,7 @@ use crate::model::keys::{IdempotencyRecord, KeyDigest};
 use crate::model::placement::Share;
 use crate::model::policy::{Charge, Payer, Policy};
 use crate::planted::{Fault, is_planted};
+use crate::work::{self, Work};
 
 /// The ledger keeps only live allocations. `apply` returns the ended ones to its caller to store.
 ///
@@ -66,6 +67,7 @@ impl Ledger {
     }
 
     pub fn allocation(&self, id: AllocationId) -> Option<&Arc<Allocation>> {
+        work::count(Work::Lookup, 1);
         self.allocations.get(&id)
     }
 
@@ -82,7 +84,7 @@ impl Ledger {
             [started, booked].map(|holds| holds.iter().filter(|hold| !hold.fence).map(|hold| hold.holder));
         let started = started.chain(self.indexes.inside_on(node, true));
         let booked = booked.chain(self.indexes.inside_on(node, false));
-        started.chain(booked).map(|id| &self.allocations[&id])
+        started.chain(booked).filter_map(|id| self.allocation(id))
     }
 
     /// The result of an ended allocation, if a live one depends on it.
@@ -132,6 +134,7 @@ impl Ledger {
 
     /// Sets or removes an allocation, unchecked, and returns what was there.
     pub(crate) fn put_allocation(&mut self, id: AllocationId, new: Option<Arc<Allocation>>) -> Option<Arc<Allocation>> {
+        work::count(Work::Node, 2);
         let old = match &new {
             Some(new) => self.allocations.insert(id, new.clone()),
             None => self.allocations.remove(&id),

@@ -1,9 +1,11 @@
 //! Questions about live allocations that the indexes answer.
 
+use std::sync::Arc;
+
 use imbl::OrdSet;
 
 use super::ledger::Ledger;
-use crate::base::{AllocationId, Time};
+use crate::base::{AllocationId, NodeName, Time};
 use crate::index::{FIRST, LAST, QuotaUsage, name_hash};
 use crate::model::allocation::{Allocation, AllocationRecord};
 use crate::model::keys::{KeyDigest, RefusedKey};
@@ -72,10 +74,32 @@ impl Ledger {
         self.indexes.tasks.range((array, index, FIRST)..=(array, index, LAST)).next().map(|(.., id)| *id)
     }
 
-    /// The live jobs that were submitted into a reservation.
-    pub fn jobs_inside(&self, reservation: AllocationId) -> impl Iterator<Item = &std::sync::Arc<Allocation>> {
-        let ids = self.indexes.inside.range((reservation, FIRST)..=(reservation, LAST));
-        ids.filter_map(|(_, id)| self.allocation(*id))
+    /// The live jobs that were submitted into a reservation. Queued ones come last.
+    pub fn jobs_inside(&self, reservation: AllocationId) -> impl Iterator<Item = &Arc<Allocation>> {
+        let ids = self.indexes.inside.range((reservation, false, FIRST)..=(reservation, true, LAST));
+        ids.filter_map(|(.., id)| self.allocation(*id))
+    }
+
+    /// Triples of a reservation, whether the job is queued, and a live job inside it.
+    pub fn jobs_by_reservation(&self) -> &OrdSet<(AllocationId, bool, AllocationId)> {
+        &self.indexes.inside
+    }
+
+    /// The jobs inside a reservation that are booked or have started.
+    pub fn placed_inside(&self, reservation: AllocationId) -> impl Iterator<Item = &Arc<Allocation>> {
+        self.jobs_inside(reservation).take_while(|job| job.placement().is_some())
+    }
+
+    /// The jobs inside a reservation that hold part of one of its nodes, now or later.
+    pub fn placed_inside_on(
+        &self,
+        reservation: AllocationId,
+        node: &NodeName,
+    ) -> impl Iterator<Item = &Arc<Allocation>> + use<'_> {
+        let on_node = self.indexes.inside_on(node, true).chain(self.indexes.inside_on(node, false));
+        let has_any = self.placed_inside(reservation).next().is_some();
+        let jobs = on_node.take_while(move |_| has_any).filter_map(|id| self.allocation(id));
+        jobs.filter(move |job| job.request().options.within == Some(reservation))
     }
 
     pub fn refused_key(&self, digest: KeyDigest) -> Option<&RefusedKey> {
