@@ -46,11 +46,11 @@ pub fn format(ids: impl IntoIterator<Item = u32>) -> String {
     ids.sort_unstable();
     ids.dedup();
     let runs = ids.chunk_by(|low, high| low + 1 == *high).map(|run| (run[0], run[run.len() - 1]));
-    format_runs(&Vec::from_iter(runs))
+    format_runs(runs)
 }
 
 /// Each run is its first id and its last.
-pub fn format_runs<T: Display + PartialEq>(runs: &[(T, T)]) -> String {
-    let range = |(first, last): &(T, T)| if first == last { first.to_string() } else { format!("{first}-{last}") };
-    Vec::from_iter(runs.iter().map(range)).join(",")
+pub fn format_runs<T: Display + PartialEq>(runs: impl IntoIterator<Item = (T, T)>) -> String {
+    let range = |(first, last): (T, T)| if first == last { first.to_string() } else { format!("{first}-{last}") };
+    Vec::from_iter(runs.into_iter().map(range)).join(",")
 }

@@ -1,6 +1,5 @@
 //! Once the faults are over, everything is repaired. The cluster must then finish its work, and take more on every GPU.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use berth_ledger::{
@@ -79,7 +78,7 @@ impl World {
         let is_outgrown = |queued: &&Arc<Allocation>| {
             let (Submission { kind, name, user, request, .. }, context) =
                 (&*queued.submission, PlanContext::of(ledger, ledger.header().time));
-            let spec = RequestSpec { resources: request.resources.clone(), ..RequestSpec::default() };
+            let spec = RequestSpec { resources: Resources::clone(&request.resources), ..RequestSpec::default() };
             let anew = || preview(context, user.clone(), false, SubmissionDraft::new(kind.clone(), name.clone(), spec));
             (request.resources.exclusive || has_regained_gpus || self.checker.booked_before_the_policy)
                 && matches!(anew(), Err(SchedulerError::AgainstPolicy(_)))
@@ -130,7 +129,7 @@ impl World {
             let spec = &self.nodes[node].spec;
             let resources = Resources {
                 gpus: Some(Gpus { per_node: Some(spec.gpus.len() as u32), ..Gpus::default() }),
-                named_nodes: BTreeSet::from([spec.name.clone()]),
+                named_nodes: [spec.name.clone()].into(),
                 ..Resources::default()
             };
             let spec =

@@ -47,7 +47,7 @@ fn array_progress(allocation: &v1::Allocation) -> [String; 3] {
     let v1::ArrayProgress { waiting, succeeded, failed } = allocation.progress.clone().unwrap_or_default();
     [waiting, succeeded, failed].map(|tasks| {
         let runs = tasks.unwrap_or_default().runs;
-        idset::format_runs(&Vec::from_iter(runs.iter().map(|run| (run.first, run.last))))
+        idset::format_runs(runs.iter().map(|run| (run.first, run.last)))
     })
 }
 

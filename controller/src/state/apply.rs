@@ -10,7 +10,7 @@ use super::effects::{Declined, Effects};
 use super::registry::FORMAT_2_VERSION;
 use super::replicated::State;
 use super::tables::{Tables, invalid};
-use super::{keys, migration, retention};
+use super::{keys, migration, parts, retention};
 use crate::schema::store;
 
 /// How many changes a watcher can fall behind by.
@@ -83,6 +83,7 @@ impl State {
         if self.revision - self.forgotten_revision >= MAX_EVENTS + EVENTS_TRIM_STEP {
             let forgotten = std::mem::replace(&mut self.forgotten_revision, self.revision - MAX_EVENTS);
             effects.rows.extend(retention::expired_event_rows(tables, forgotten + 1..self.forgotten_revision + 1)?);
+            effects.rows.extend(parts::forgotten_rows(tables, self.forgotten_revision)?);
         }
         effects.rows.push(self.header_row());
         Ok(())

@@ -3,6 +3,8 @@
 use berth_ledger::planted::{Fault, is_planted};
 use berth_ledger::{AllocationId, KeyDigest, NodeName, Payer, Time, UserName};
 
+use crate::schema::store::Part;
+
 pub const HEADER: &[u8] = b"h";
 pub const DIGEST: &[u8] = b"D";
 pub const GRAPH: &[u8] = b"g";
@@ -14,6 +16,8 @@ pub const NODES: &[u8] = b"n";
 pub const LIVE: &[u8] = b"a";
 pub const ENDED: &[u8] = b"e";
 pub const ENDED_BY_TIME: &[u8] = b"t";
+pub const PARTS: &[u8] = b"q";
+pub const RETIRED_PARTS: &[u8] = b"z";
 pub const WORK: &[u8] = b"w";
 pub const ENDED_WORK: &[u8] = b"x";
 pub const ENDED_WORK_TOTALS: &[u8] = b"y";
@@ -49,6 +53,29 @@ pub fn last_id(key: &[u8]) -> Option<AllocationId> {
 
 pub fn last_number(key: &[u8]) -> Option<u64> {
     key.last_chunk().copied().map(u64::from_be_bytes)
+}
+
+/// The prefix of the keys of all the parts that were written for an allocation.
+pub fn all_parts(id: AllocationId) -> Vec<u8> {
+    [PARTS, &id.0.to_be_bytes()].concat()
+}
+
+/// The key of a part's row, or the prefix of the keys of its pages.
+pub fn part(part: &Part) -> Vec<u8> {
+    [PARTS, &part.owner.to_be_bytes(), &part.revision.to_be_bytes(), &[part.kind as u8]].concat()
+}
+
+pub fn page(of: &Part, page: u32) -> Vec<u8> {
+    [part(of), page.to_be_bytes().into()].concat()
+}
+
+/// What [`part`] gives for the part that a row of `PARTS` belongs to.
+pub fn without_page(key: &[u8]) -> &[u8] {
+    key.get(..part(&Part::default()).len()).unwrap_or(key)
+}
+
+pub fn retired_part(revision: u64, part: &[u8]) -> Vec<u8> {
+    [RETIRED_PARTS, &revision.to_be_bytes(), part].concat()
 }
 
 /// The prefix of the keys of all of an allocation's steps.

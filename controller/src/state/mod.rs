@@ -8,6 +8,7 @@ mod history;
 mod keys;
 mod migration;
 pub mod notifications;
+mod parts;
 mod proposal;
 pub mod registry;
 mod replicated;

@@ -7,7 +7,8 @@ use berth_ledger::{Allocation, Phase, Time};
 use prost::Message;
 
 use super::keys;
-use super::tables::{Tables, decode, stored_events_after};
+use super::parts::Reader;
+use super::tables::{Tables, stored_events_after};
 use crate::schema::store;
 use crate::schema::store::events::Notice;
 
@@ -64,7 +65,8 @@ pub fn after(
     tables: &impl Tables,
     revision: u64,
 ) -> impl Iterator<Item = io::Result<Option<(NoticeEvent, Allocation)>>> {
-    stored_events_after(tables, revision).map(|stored| {
+    let mut reader = Reader::new(tables);
+    stored_events_after(tables, revision).map(move |stored| {
         let (bytes, notice) = stored?;
         let event = match notice {
             Notice::None => return Ok(None),
@@ -73,7 +75,7 @@ pub fn after(
             Notice::Requeued => NoticeEvent::Requeued,
             Notice::Ended => NoticeEvent::Ended,
         };
-        Ok(Some((event, decode::<store::Allocation, _>(&bytes)?)))
+        Ok(Some((event, reader.allocation(&bytes)?)))
     })
 }
 

@@ -8,7 +8,9 @@ use berth_ledger::{Allocation, AllocationId, Ledger, LedgerHeader, StoredLedger,
 use berth_proto::v1;
 use prost::Message;
 
+use super::codec::checked;
 use super::keys;
+use super::parts::{LiveParts, Reader};
 use super::registry::Registry;
 use super::stored_work::EndedWork;
 use super::tables::{self, RowChange, Tables, invalid};
@@ -21,6 +23,7 @@ pub struct State {
     /// 0 until the rows are in format 2.
     pub(super) digest: u64,
     pub(super) ended_work: EndedWork,
+    pub(super) parts: LiveParts,
     pub(super) last_proposal: u64,
     pub(super) revision: u64,
     pub(super) forgotten_revision: u64,
@@ -29,8 +32,11 @@ pub struct State {
 impl State {
     pub fn load(tables: &impl Tables) -> io::Result<Self> {
         let mut state = Self::load_without_allocations(tables)?;
-        for allocation in tables.live() {
-            state.ledger.restore_allocation(allocation?).map_err(invalid)?;
+        let mut reader = Reader::new(tables);
+        for row in tables.scan(keys::LIVE) {
+            let (record, parts) = reader.record(&row?.1)?;
+            state.parts.put(record.id, parts);
+            state.ledger.restore_allocation(checked(record).map_err(invalid)?).map_err(invalid)?;
         }
         for row in tables.scan(keys::IDEMPOTENCY_RECORDS) {
             let store::IdempotencyRecords { at, records } = Message::decode(&*row?.1)?;
@@ -60,7 +66,16 @@ impl State {
         let ledger =
             Ledger::restore(StoredLedger { header, graph, nodes, dependency_results, charges }).map_err(invalid)?;
         let ended_work = EndedWork::load(tables)?;
-        Ok(Self { ledger, registry, digest, ended_work, last_proposal, revision, forgotten_revision })
+        Ok(Self {
+            ledger,
+            registry,
+            digest,
+            ended_work,
+            parts: LiveParts::default(),
+            last_proposal,
+            revision,
+            forgotten_revision,
+        })
     }
 
     /// The number of the last change to any allocation that watchers can see.

@@ -5,8 +5,8 @@ use std::ops::Range;
 
 use berth_ledger::{AllocationId, Time};
 
-use super::keys;
 use super::tables::{RowChange, Tables};
+use super::{keys, parts};
 
 pub(super) fn expired_idempotency_rows(tables: &impl Tables, before: Time) -> io::Result<Vec<RowChange>> {
     delete_range(tables, keys::IDEMPOTENCY_RECORDS, &keys::idempotency_records(before, 0))
@@ -17,10 +17,11 @@ pub(super) fn expired_event_rows(tables: &impl Tables, revisions: Range<u64>) ->
     delete_range(tables, &keys::events(revisions.start), &keys::events(revisions.end))
 }
 
-pub(super) fn expired_history_rows(tables: &impl Tables, before: Time) -> io::Result<Vec<RowChange>> {
+pub(super) fn expired_history_rows(tables: &impl Tables, before: Time, revision: u64) -> io::Result<Vec<RowChange>> {
     let mut deletions = delete_range(tables, keys::ENDED_BY_TIME, &keys::ended_by_time(before, AllocationId(0)))?;
     for id in Vec::from_iter(deletions.iter().filter_map(|(key, _)| keys::last_id(key))) {
         deletions.push((keys::ended(id), None));
+        deletions.extend(parts::retire_all(tables, id, revision)?);
         for all_of in [keys::all_work, keys::all_tasks] {
             deletions.extend(delete_range(tables, &all_of(id), &all_of(AllocationId(id.0 + 1)))?);
         }

@@ -7,9 +7,10 @@ use berth_proto::v1;
 use prost::Message;
 
 use super::effects::Effects;
+use super::registry::FORMAT_2_VERSION;
 use super::replicated::State;
 use super::tables::Tables;
-use super::{keys, notifications, retention, stored_work};
+use super::{keys, notifications, parts, retention, stored_work};
 use crate::schema::store;
 
 impl State {
@@ -42,6 +43,7 @@ impl State {
                 Change::RequeueEnded(ended) => {
                     rows.extend(ended.ended_at().map(|at| (keys::ended_by_time(at, ended.id), None)));
                     rows.push((keys::ended(ended.id), None));
+                    rows.extend(parts::retire_of_ended(tables, ended.id, self.revision)?);
                     // A task uses its array's work for as long as the array is live.
                     let array = ended.request().options.task.and_then(|task| self.ledger.allocation(task.array));
                     array.is_none().then_some((ended.id, 0))
@@ -50,6 +52,9 @@ impl State {
                     let (id, task) = (allocation.id, allocation.request().options.task);
                     let ended = replaces_ended.map(|at| [keys::ended_by_time(at, id), keys::ended(id)]);
                     rows.extend(ended.into_iter().flatten().map(|key| (key, None)));
+                    if replaces_ended.is_some() {
+                        rows.extend(parts::retire_of_ended(tables, id, self.revision)?);
+                    }
                     rows.extend(task.map(|task| (keys::task(task.array, task.index), Some(id.0.to_be_bytes().into()))));
                     None
                 }
@@ -70,7 +75,7 @@ impl State {
                 }
                 Change::Prune { keys_before, history_before } => {
                     // These deletions go first, so that they remove nothing that this proposal writes.
-                    rows.splice(..0, retention::expired_history_rows(tables, *history_before)?);
+                    rows.splice(..0, retention::expired_history_rows(tables, *history_before, self.revision)?);
                     rows.extend(retention::expired_idempotency_rows(tables, *keys_before)?);
                     effects.idempotency_records.retain(|at, _| at >= keys_before);
                     effects.history_before = Some(*history_before);
@@ -116,10 +121,17 @@ impl State {
         effects.diffs.extend(applied.allocations);
     }
 
-    fn write_allocation_rows(&mut self, AllocationDiff { before, after }: &AllocationDiff, effects: &mut Effects) {
-        let bytes = store::Allocation::from(&***after).encode_to_vec();
-        if before.as_ref().is_none_or(|before| differs_visibly(before, after)) {
-            self.revision += 1;
+    fn write_allocation_rows(&mut self, diff: &AllocationDiff, effects: &mut Effects) {
+        let AllocationDiff { before, after } = diff;
+        let is_event = before.as_ref().is_none_or(|before| differs_visibly(before, after));
+        self.revision += u64::from(is_event);
+        // Another replica may have applied this entry under the first release, and all must name the same parts.
+        let bytes = if self.registry.version() < FORMAT_2_VERSION {
+            store::Allocation::from(&***after).encode_to_vec()
+        } else {
+            self.parts.encode(&self.ledger, diff, self.revision, &mut effects.rows)
+        };
+        if is_event {
             effects.events.push(after.clone());
             effects.stored_events.allocations.push(bytes.clone());
             effects.stored_events.push_notices(notifications::notice_for(before.as_deref(), after));

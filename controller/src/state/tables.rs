@@ -8,6 +8,7 @@ use berth_proto::v1;
 use prost::Message;
 
 use super::keys;
+use super::parts::Reader;
 use crate::schema::store;
 use crate::schema::store::events::Notice;
 
@@ -23,29 +24,34 @@ pub trait Tables {
     /// Rows in key order, from `first` to the end of its table.
     fn scan(&self, first: &[u8]) -> impl Iterator<Item = io::Result<Row>> + use<'_, Self>;
 
+    fn with_prefix(&self, prefix: Vec<u8>) -> impl Iterator<Item = io::Result<Row>> {
+        self.scan(&prefix).take_while(move |row| row.as_ref().map_or(true, |(key, _)| key.starts_with(&prefix)))
+    }
+
     fn ended(&self, id: AllocationId) -> io::Result<Option<Allocation>> {
-        self.get(&keys::ended(id))?.map(|bytes| decode::<store::Allocation, _>(&bytes)).transpose()
+        self.get(&keys::ended(id))?.map(|bytes| Reader::new(self).allocation(&bytes)).transpose()
     }
 
     fn ended_from(&self, first: AllocationId) -> impl Iterator<Item = io::Result<Allocation>> {
-        decoded::<store::Allocation, _>(self.scan(&keys::ended(first)))
-    }
-
-    fn live(&self) -> impl Iterator<Item = io::Result<Allocation>> {
-        decoded::<store::Allocation, _>(self.scan(keys::LIVE))
+        let mut reader = Reader::new(self);
+        self.scan(&keys::ended(first)).map(move |row| reader.allocation(&row?.1))
     }
 
     /// Live and ended allocations as they are stored, without the checks for completeness. One that cannot be decoded
     /// gives its id and the cause.
     fn records(&self) -> impl Iterator<Item = io::Result<Result<AllocationRecord, (Option<AllocationId>, io::Error)>>> {
-        let record =
-            |(key, value): Row| decode::<store::Allocation, _>(&value).map_err(|error| (keys::last_id(&key), error));
-        self.scan(keys::LIVE).chain(self.scan(keys::ENDED)).map(move |row| row.map(record))
+        let mut reader = Reader::new(self);
+        self.scan(keys::LIVE).chain(self.scan(keys::ENDED)).map(move |row| {
+            let (key, value) = row?;
+            Ok(reader.record(&value).map(|(record, _)| record).map_err(|error| (keys::last_id(&key), error)))
+        })
     }
 
-    /// Each allocation as it was after a change, from the change after `revision` on.
+    /// Each allocation as it was after a change, from the change after `revision` on. An array's progress, which makes
+    /// no event of its own, may be later than that.
     fn events_after(&self, revision: u64) -> impl Iterator<Item = io::Result<Allocation>> {
-        stored_events_after(self, revision).map(|event| decode::<store::Allocation, _>(&event?.0))
+        let mut reader = Reader::new(self);
+        stored_events_after(self, revision).map(move |event| reader.allocation(&event?.0))
     }
 
     /// The id that a task got when it left its array.

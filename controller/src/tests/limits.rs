@@ -41,7 +41,7 @@ fn what_is_past_todays_limits_applies_and_loads_and_is_not_admitted() {
     let (id, limit) = (AllocationId(2), Span::from_secs(60));
     let submit = |id, resources| {
         let options = JobOptions { account: Some(long()), comment: "x".repeat(2000), ..JobOptions::default() };
-        let request = Arc::new(Request { resources, limit, start: Start::Earliest, options });
+        let request = Arc::new(Request { resources: Arc::new(resources), limit, start: Start::Earliest, options });
         let logs = LogPaths { directory: "/".into(), stdout: "x".repeat(5000), stderr: None, append: false };
         let submission = Submission {
             kind: Kind::BatchJob(logs.into()),

@@ -1,6 +1,7 @@
 //! The store and the stored form. The services are tested through the real binary.
 
 mod limits;
+mod parts;
 mod records;
 mod storage;
 
@@ -28,8 +29,10 @@ fn proposals(reservations: u64) -> Vec<Vec<u8>> {
         let resources = Resources { gpus: Some(Gpus { total: Some(1), ..Gpus::default() }), ..Resources::default() };
         let (user, name, key): (UserName, _, RequestKey) =
             ("ana".parse().unwrap(), "r".parse().unwrap(), number.to_string().parse().unwrap());
-        let (id, request) =
-            (AllocationId(number), Request { resources, limit, start: Start::Earliest, options: Default::default() });
+        let (id, request) = (
+            AllocationId(number),
+            Request { resources: resources.into(), limit, start: Start::Earliest, options: Default::default() },
+        );
         let record = IdempotencyRecord {
             key: KeyDigest::of(&user, &key),
             digest: 7,

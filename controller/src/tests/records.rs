@@ -11,6 +11,7 @@ use crate::state::{Decision, Declined, MemoryTables, Proposer, State, Tables};
 pub(super) struct Replica {
     pub state: State,
     pub tables: MemoryTables,
+    pub bytes_written: usize,
 }
 
 impl Replica {
@@ -20,9 +21,10 @@ impl Replica {
         replica
     }
 
-    fn apply(&mut self, proposal: &[u8]) -> Option<Declined> {
+    pub fn apply(&mut self, proposal: &[u8]) -> Option<Declined> {
         let effects = self.state.apply(proposal, &self.tables).unwrap();
         for (key, value) in effects.rows {
+            self.bytes_written += key.len() + value.as_ref().map_or(0, Vec::len);
             let _ = match value {
                 Some(value) => self.tables.insert(key, value),
                 None => self.tables.remove(&key),
@@ -38,6 +40,19 @@ impl Replica {
             .remove(0)
             .bytes;
         assert!(self.apply(&proposal).is_none());
+    }
+
+    /// Makes 102,000 events, by holding the allocation `id` for one reason after another.
+    pub fn forget_events(&mut self, id: AllocationId) {
+        let (start, time) = (self.state.ledger.live(id).unwrap().version, self.state.ledger.header().time);
+        let hold = |version: u64| {
+            let changes = vec![Change::Update { id, version, action: Action::Hold(JobHold::new(version.to_string())) }];
+            Decision { entry: Entry { time, changes }, work: None, action: None }
+        };
+        for first in (start..start + 102_000).step_by(3000) {
+            let proposal = Proposer::after(&self.state, first).pack((first..first + 3000).map(hold)).remove(0).bytes;
+            assert!(self.apply(&proposal).is_none());
+        }
     }
 }
 
@@ -86,14 +101,7 @@ fn history_and_keys_expire_only_through_an_entry_and_ids_are_not_reused() {
 #[test]
 fn a_watch_resumes_from_inside_a_proposal_and_old_changes_are_dropped() {
     let (id, mut replica) = (AllocationId(1), Replica::with(&proposals(1)));
-    let hold = |version: u64| {
-        let changes = vec![Change::Update { id, version, action: Action::Hold(JobHold::new(version.to_string())) }];
-        Decision { entry: Entry { time: Time::from_millis(1), changes }, work: None, action: None }
-    };
-    for first in (2..102_002).step_by(3000) {
-        let proposal = Proposer::after(&replica.state, first).pack((first..first + 3000).map(hold)).remove(0).bytes;
-        assert!(replica.apply(&proposal).is_none());
-    }
+    replica.forget_events(id);
     assert_eq!(replica.state.revision(), 102_001);
     assert!(!replica.state.can_resume_from(2000) && replica.state.can_resume_from(2001));
     // Here each revision leaves a version one higher.

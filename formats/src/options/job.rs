@@ -131,7 +131,7 @@ impl JobBuilder {
         resources.named_nodes = self.named_nodes.names().collect();
         resources.excluded_nodes = self.excluded_nodes.names().collect();
         if let Distribution::Arbitrary(node_of_rank) = &mut resources.layout.distribution {
-            node_of_rank.extend(self.named_nodes.names());
+            *node_of_rank = self.named_nodes.names().collect();
             if node_of_rank.is_empty() {
                 return Err(FlagError::for_flag("distribution", ValueError::ArbitraryWithoutNodes));
             }

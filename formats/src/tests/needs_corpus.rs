@@ -56,7 +56,7 @@ fn describe_options(options: &JobOptions, description: &mut Value) {
         Dependency::Singleton => json!({"type": "singleton"}),
         other => panic!("no script has {other:?}"),
     };
-    let indices = options.array.iter().flat_map(|array| array.indices.runs()).flat_map(|&(first, last)| first..=last);
+    let indices = options.array.iter().flat_map(|array| array.indices.iter());
     description["array"] = Value::from_iter(indices);
     description["array_max_running"] = options.throttle().into();
     description["dependency"] = Value::from_iter(options.dependencies.items.iter().map(dependency));

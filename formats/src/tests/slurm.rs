@@ -119,7 +119,7 @@ fn formats_ids_and_past_times_are_read() {
 
     let jobs = JobRef::parse_list("7_[1-3,9%2],8.batch 9_4").unwrap();
     assert_eq!(
-        (jobs.len(), jobs[0].tasks.as_ref().unwrap().runs(), jobs[1].step),
+        (jobs.len(), &Vec::from_iter(jobs[0].tasks.as_ref().unwrap().runs())[..], jobs[1].step),
         (3, &[(1, 3), (9, 9)][..], Some(StepRef::Batch))
     );
     refused(JobRef::parse_list("7_x"), "Invalid job id");

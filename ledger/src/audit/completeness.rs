@@ -84,12 +84,13 @@ fn check_names(placement: &Placement, resources: &Resources) -> Finding {
         Some(_) => !named.is_empty(),
         None => resources.nodes.is_some_and(|range| (range.max as usize) < named.len()),
     };
-    let is_ruled_out = |node: &&&_| resources.excluded_nodes.contains(**node) || is_choice && !named.contains(**node);
+    let is_ruled_out =
+        |node: &&&NodeName| resources.excluded_nodes.contains(node) || is_choice && !named.contains(node);
     if let Some(node) = nodes.iter().find(is_ruled_out) {
         return Err(Shortfall::UnwantedNode(NodeName::clone(node)));
     }
-    match named.iter().find(|node| !is_choice && !nodes.contains(node)) {
-        Some(node) => Err(Shortfall::MissingNode(node.clone())),
+    match named.iter().take_while(|_| !is_choice).find(|node| !nodes.contains(node)) {
+        Some(node) => Err(Shortfall::MissingNode(node)),
         None => Ok(()),
     }
 }

@@ -1,7 +1,20 @@
 //! A set of an array's indices, kept as runs so that a million in a row cost nothing.
+//!
+//! The runs are in a persistent map. A copy, and a change to one index, are cheap however broken up the set is.
+
+use imbl::OrdMap;
+use imbl::ordmap::DiffItem;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct IndexSet(Vec<(u32, u32)>);
+pub struct IndexSet {
+    len: u64,
+    /// The first index of each run, by its last. No two runs touch.
+    runs: OrdMap<u32, u32>,
+}
+
+fn run_length(first: u32, last: u32) -> u64 {
+    u64::from(last - first) + 1
+}
 
 impl IndexSet {
     /// Runs include both ends, and may come in any order and overlap.
@@ -13,60 +26,98 @@ impl IndexSet {
             run.1 = if joins { run.1.max(next.1) } else { run.1 };
             joins
         });
-        Self(runs)
+        let mut set = Self::default();
+        runs.into_iter().for_each(|(first, last)| set.put(first, last));
+        set
     }
 
-    pub fn runs(&self) -> &[(u32, u32)] {
-        &self.0
+    pub fn runs(&self) -> impl ExactSizeIterator<Item = (u32, u32)> {
+        self.runs.iter().map(|(&last, &first)| (first, last))
+    }
+
+    /// The runs that reach into `from..=to`, cut to those bounds.
+    pub fn runs_within(&self, from: u32, to: u32) -> impl Iterator<Item = (u32, u32)> {
+        let reaching = self.runs.range(from..).take_while(move |(_, first)| **first <= to);
+        reaching.map(move |(&last, &first)| (first.max(from), last.min(to)))
     }
 
     pub fn iter(&self) -> impl Iterator<Item = u32> {
-        self.0.iter().flat_map(|&(first, last)| first..=last)
+        self.runs().flat_map(|(first, last)| first..=last)
     }
 
     pub fn len(&self) -> u64 {
-        self.0.iter().map(|(first, last)| u64::from(last - first) + 1).sum()
+        self.len
     }
 
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.len == 0
     }
 
     pub fn first(&self) -> Option<u32> {
-        self.0.first().map(|run| run.0)
+        self.first_from(0)
+    }
+
+    /// The lowest index that is at least `from`.
+    pub fn first_from(&self, from: u32) -> Option<u32> {
+        self.runs.get_next(&from).map(|(_, &first)| first.max(from))
     }
 
     pub fn last(&self) -> Option<u32> {
-        self.0.last().map(|run| run.1)
-    }
-
-    fn run_of(&self, index: u32) -> Option<usize> {
-        let at = self.0.partition_point(|run| run.1 < index);
-        self.0.get(at).is_some_and(|run| run.0 <= index).then_some(at)
+        self.runs.get_max().map(|&(last, _)| last)
     }
 
     pub fn contains(&self, index: u32) -> bool {
-        self.run_of(index).is_some()
+        self.first_from(index) == Some(index)
     }
 
     pub fn insert(&mut self, index: u32) {
-        *self = Self::from_runs(self.0.drain(..).chain([(index, index)]));
+        if !self.contains(index) {
+            self.insert_run(index, index);
+        }
     }
 
     pub fn remove(&mut self, index: u32) {
-        let Some(at) = self.run_of(index) else { return };
-        let (first, last) = self.0[at];
-        let (before, after) = ((first < index).then(|| (first, index - 1)), (index < last).then(|| (index + 1, last)));
-        self.0.splice(at..=at, before.into_iter().chain(after));
+        self.remove_run(index, index);
+    }
+
+    pub fn insert_run(&mut self, mut first: u32, mut last: u32) {
+        while let Some(touching) = self.take_first_within(first.saturating_sub(1), last.saturating_add(1)) {
+            (first, last) = (first.min(touching.0), last.max(touching.1));
+        }
+        self.put(first, last);
+    }
+
+    pub fn remove_run(&mut self, from: u32, to: u32) {
+        while let Some((first, last)) = self.take_first_within(from, to) {
+            if first < from {
+                self.put(first, from - 1);
+            }
+            if to < last {
+                self.put(to + 1, last);
+            }
+        }
+    }
+
+    /// The run must touch no other.
+    fn put(&mut self, first: u32, last: u32) {
+        self.runs.insert(last, first);
+        self.len += run_length(first, last);
+    }
+
+    /// Removes the whole of the first run that reaches into `from..=to`.
+    fn take_first_within(&mut self, from: u32, to: u32) -> Option<(u32, u32)> {
+        let (&last, &first) = self.runs.get_next(&from).filter(|(_, first)| **first <= to)?;
+        self.runs.remove(&last);
+        self.len -= run_length(first, last);
+        Some((first, last))
     }
 
     /// The indices that are not in `other`.
     pub fn difference(&self, other: &Self) -> Self {
         let mut runs = Vec::new();
-        for &(first, last) in &self.0 {
+        for (first, last) in self.runs() {
             let mut next = Some(first);
-            let from = other.0.partition_point(|run| run.1 < first);
-            for run in other.0[from..].iter().take_while(|run| run.0 <= last) {
+            for run in other.runs_within(first, last) {
                 runs.extend(next.zip(run.0.checked_sub(1)));
                 next = run.1.checked_add(1);
             }
@@ -75,12 +126,22 @@ impl IndexSet {
         Self::from_runs(runs)
     }
 
+    /// The indices that are in only one of the two. If one is a changed copy of the other, it costs what the changes did.
+    pub fn symmetric_difference(&self, other: &Self) -> Self {
+        let (mut ours, mut theirs) = (Self::default(), Self::default());
+        for item in self.runs.diff(&other.runs) {
+            if let DiffItem::Remove(&last, &first) | DiffItem::Update { old: (&last, &first), .. } = item {
+                ours.put(first, last);
+            }
+            if let DiffItem::Add(&last, &first) | DiffItem::Update { new: (&last, &first), .. } = item {
+                theirs.put(first, last);
+            }
+        }
+        Self::from_runs(ours.difference(&theirs).runs().chain(theirs.difference(&ours).runs()))
+    }
+
     /// The indices that are in both, ascending.
     pub fn intersection<'a>(&'a self, other: &'a Self) -> impl Iterator<Item = u32> + 'a {
-        self.0.iter().flat_map(|&(first, last)| {
-            let from = other.0.partition_point(|run| run.1 < first);
-            let overlapping = other.0[from..].iter().take_while(move |run| run.0 <= last);
-            overlapping.flat_map(move |run| run.0.max(first)..=run.1.min(last))
-        })
+        self.runs().flat_map(|(first, last)| other.runs_within(first, last)).flat_map(|(first, last)| first..=last)
     }
 }

@@ -4,6 +4,7 @@ mod bitset;
 mod clock;
 mod index_set;
 mod names;
+mod node_list;
 mod time;
 
 pub use bitset::BitSet;
@@ -14,4 +15,5 @@ pub use names::{
     AllocationId, Epoch, GpuType, GpuUuid, InvalidName, JobName, Label, Name, NameLengthError, NodeName, RequestKey,
     UserName, VertexPath,
 };
+pub use node_list::{InvalidNameRange, NameRange, NodeList, NodeSet};
 pub use time::{START_TOLERANCE, Span, Time, Window};

@@ -96,7 +96,7 @@ fn apply_takes_a_share_that_lies_as_asked_and_refuses_one_that_does_not() {
 fn an_arbitrary_distribution_fixes_the_tasks_on_each_node() {
     let list: Vec<NodeName> = ["b", "a", "b"].map(|name| name.parse().unwrap()).into();
     let mut resources = Resources { named_nodes: list.iter().cloned().collect(), ..Resources::default() };
-    resources.layout.distribution = Distribution::Arbitrary(list);
+    resources.layout.distribution = Distribution::Arbitrary(list.into_iter().collect());
     let mut test = TestLedger::new();
     let id = test.submit(Kind::StreamedJob, resources);
     let on = |node, tasks| Share { tasks, cpus: 2, cores: BitSet::first_n(2), ..share(node, 0, &[]) };

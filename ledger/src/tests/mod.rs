@@ -10,6 +10,7 @@ mod preemption;
 mod promises;
 mod recovery;
 mod requests;
+mod sets;
 mod transitions;
 
 use std::sync::Arc;
@@ -87,7 +88,12 @@ fn gpus(total: u32) -> Resources {
 }
 
 fn submission(kind: Kind, resources: Resources) -> Arc<Submission> {
-    let request = Request { resources, limit: minutes(60), start: Start::Earliest, options: JobOptions::default() };
+    let request = Request {
+        resources: resources.into(),
+        limit: minutes(60),
+        start: Start::Earliest,
+        options: JobOptions::default(),
+    };
     let (user, name, key) = ("ana".parse().unwrap(), "test".parse().unwrap(), "key".parse().unwrap());
     Arc::new(Submission { kind, user, name, key, request: Arc::new(request), by_operator: false, work_bytes: 0 })
 }

@@ -107,7 +107,7 @@ fn keep_to_open_partitions(context: PlanContext, asked: &mut AllocationRecord) -
         return placement.nodes_taken(context.fleet).try_for_each(|(node, _)| partitions.check_node(node));
     }
     if let Some(resources) = partitions.narrowed()? {
-        request_mut(asked).resources = resources;
+        request_mut(asked).resources = resources.into();
     }
     Ok(())
 }

@@ -73,7 +73,7 @@ impl Partitions<'_> {
             self.check_node(&node.spec)?;
         }
 
-        let mut resources = asked.clone();
+        let mut resources = Resources::clone(asked);
         let is_open = |name: &Label| self.why_closed(name).is_none();
         let may_use_nodes_outside = asked.partitions.is_empty()
             && too_long_outside.is_none()

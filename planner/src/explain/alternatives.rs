@@ -61,27 +61,35 @@ fn dimensions(request: &Request) -> [Dimension; 6] {
         Dimension {
             flag: format!("--gpus {kind}"),
             asked: gpus.total.map(u64::from),
-            set: |request, count| request.resources.gpus.iter_mut().for_each(|gpus| gpus.total = Some(count as u32)),
+            set: |request, count| {
+                request.resources_mut().gpus.iter_mut().for_each(|gpus| gpus.total = Some(count as u32))
+            },
         },
         Dimension {
             flag: format!("--gpus-per-node {kind}"),
             asked: gpus.per_node.map(u64::from),
-            set: |request, count| request.resources.gpus.iter_mut().for_each(|gpus| gpus.per_node = Some(count as u32)),
+            set: |request, count| {
+                request.resources_mut().gpus.iter_mut().for_each(|gpus| gpus.per_node = Some(count as u32))
+            },
         },
         Dimension {
             flag: format!("--gpus-per-task {kind}"),
             asked: gpus.per_task.map(u64::from),
-            set: |request, count| request.resources.gpus.iter_mut().for_each(|gpus| gpus.per_task = Some(count as u32)),
+            set: |request, count| {
+                request.resources_mut().gpus.iter_mut().for_each(|gpus| gpus.per_task = Some(count as u32))
+            },
         },
         Dimension {
             flag: "--nodes ".into(),
             asked: request.resources.nodes.map(|range| range.min.into()),
-            set: |request, count| request.resources.nodes = Some(NodeRange { min: count as u32, max: count as u32 }),
+            set: |request, count| {
+                request.resources_mut().nodes = Some(NodeRange { min: count as u32, max: count as u32 })
+            },
         },
         Dimension {
             flag: "--ntasks ".into(),
             asked: request.resources.tasks.map(u64::from),
-            set: |request, count| request.resources.tasks = Some(count as u32),
+            set: |request, count| request.resources_mut().tasks = Some(count as u32),
         },
     ]
 }

@@ -34,9 +34,9 @@ pub(super) fn check_names(fleet: &Fleet, resources: &Resources) -> Result<(), Ne
             return Err(NeverFitsError::UnknownGpuType { asked: asked.clone(), known });
         }
     }
-    let mut mentioned = resources.named_nodes.iter().chain(&resources.excluded_nodes);
+    let mut mentioned = resources.named_nodes.iter().chain(resources.excluded_nodes.iter());
     match mentioned.find(|name| fleet.node(name.as_str()).is_none()) {
-        Some(name) => Err(NeverFitsError::UnknownNode(name.clone())),
+        Some(name) => Err(NeverFitsError::UnknownNode(name)),
         None => Ok(()),
     }
 }

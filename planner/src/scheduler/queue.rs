@@ -17,7 +17,7 @@ pub type Position = (i64, AllocationId);
 /// Everything that decides where a request fits, except its time limit.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Shape {
-    resources: Resources,
+    resources: Arc<Resources>,
     start: Start,
     within: Option<AllocationId>,
     deadline: Option<Time>,

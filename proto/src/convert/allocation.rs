@@ -153,6 +153,8 @@ impl v1::Allocation {
         };
         let step = |step: &Step| v1::Step { slurm_number: submission.slurm_step_number(step.number), ..step.into() };
         let exit = allocation.run().and_then(|run| run.exit);
+        let mut request = v1::Request::from(&*submission.request);
+        request.resources.iter_mut().for_each(v1::Resources::name_nodes_if_few);
         Self {
             tasks: Vec::new(),
             id: allocation.id.0,
@@ -181,7 +183,7 @@ impl v1::Allocation {
             exit_code: exit.map(|exit| exit.status().into()),
             signal: exit.and_then(|exit| if let Exit::Signal(signal) = exit { Some(signal.into()) } else { None }),
             nodes: shares.iter().map(Into::into).collect(),
-            request: Some((&*submission.request).into()),
+            request: Some(request),
             key: submission.key.to_string(),
             log_files: match &submission.kind {
                 Kind::BatchJob(paths) => Some((&paths.expand(allocation)).into()),

@@ -2,7 +2,8 @@
 
 use berth_ledger::{Distribution, SocketOrder, TaskLayout};
 
-use super::{InvalidMessage, mirror_enum, stored_names, to_strings};
+use super::node_lists::{encode_ranges, node_list};
+use super::{InvalidMessage, mirror_enum};
 use crate::v1::{self, task_layout};
 
 mirror_enum!(SocketOrder, task_layout::SocketOrder, Block, Cyclic, FullCyclic);
@@ -15,7 +16,8 @@ impl From<&TaskLayout> for v1::TaskLayout {
                 Distribution::Cyclic => Some(task_layout::Distribution::Cyclic(true)),
                 Distribution::Plane(size) => Some(task_layout::Distribution::Plane(*size)),
                 Distribution::Arbitrary(list) => {
-                    Some(task_layout::Distribution::Arbitrary(task_layout::NodeList { nodes: to_strings(list) }))
+                    let list = task_layout::NodeList { nodes: Vec::new(), ranges: encode_ranges(list) };
+                    Some(task_layout::Distribution::Arbitrary(list))
                 }
             },
             socket_order: ours.socket_order.map(task_layout::SocketOrder::from).unwrap_or_default().into(),
@@ -41,7 +43,7 @@ impl TryFrom<v1::TaskLayout> for TaskLayout {
                 Some(task_layout::Distribution::Cyclic(true)) => Distribution::Cyclic,
                 Some(task_layout::Distribution::Plane(size)) => Distribution::Plane(size),
                 Some(task_layout::Distribution::Arbitrary(list)) => {
-                    Distribution::Arbitrary(stored_names("layout.arbitrary", &list.nodes)?)
+                    Distribution::Arbitrary(node_list("layout.arbitrary", &list.nodes, &list.ranges)?)
                 }
             },
             socket_order: task_layout::SocketOrder::decode("layout.socket_order", wire.socket_order)?,

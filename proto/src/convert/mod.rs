@@ -11,6 +11,7 @@ mod fields;
 mod hardware;
 mod layout;
 mod nested;
+mod node_lists;
 mod options;
 mod placement;
 mod policy;

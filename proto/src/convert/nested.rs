@@ -4,7 +4,8 @@ use berth_ledger::{
     Branch, Constraint, Count, CountStep, Graph, MatchPolicy, NestedRequest, TaskCount, TaskSpec, Vertex,
 };
 
-use super::{InvalidMessage, decode_each, mirror_enum, required, stored_name, stored_names, to_strings};
+use super::node_lists::{encode_ranges, node_set};
+use super::{InvalidMessage, decode_each, mirror_enum, required, stored_name};
 use crate::v1::{self, constraint, count, runs, task_spec};
 
 mirror_enum!(MatchPolicy, v1::MatchPolicy, Tight, First, FirstNodeX, Low, High, LoNode, HiNode, LoNodeX, HiNodeX);
@@ -138,7 +139,9 @@ impl From<&Constraint> for v1::Constraint {
             |operands: &[Constraint]| constraint::Operands { operands: operands.iter().map(Into::into).collect() };
         let test = match ours {
             Constraint::Property(name) => constraint::Test::Property(name.to_string()),
-            Constraint::Hosts(names) => constraint::Test::Hosts(constraint::Hosts { names: to_strings(names) }),
+            Constraint::Hosts(names) => {
+                constraint::Test::Hosts(constraint::Hosts { names: Vec::new(), ranges: encode_ranges(names) })
+            }
             Constraint::Ranks(runs) => constraint::Test::Ranks(encode_runs(runs)),
             Constraint::All(all) => constraint::Test::All(operands(all)),
             Constraint::Any(any) => constraint::Test::Any(operands(any)),
@@ -155,7 +158,7 @@ impl TryFrom<v1::Constraint> for Constraint {
         let rank = |rank: u64| u32::try_from(rank).unwrap_or(u32::MAX);
         Ok(match required("constraint.test", wire.test)? {
             constraint::Test::Property(property) => Self::Property(stored_name("constraint.property", &property)?),
-            constraint::Test::Hosts(hosts) => Self::Hosts(stored_names("constraint.hosts", &hosts.names)?),
+            constraint::Test::Hosts(hosts) => Self::Hosts(node_set("constraint.hosts", &hosts.names, &hosts.ranges)?),
             constraint::Test::Ranks(set) => {
                 Self::Ranks(set.runs.iter().map(|run| (rank(run.first), rank(run.last))).collect())
             }

@@ -84,13 +84,7 @@ impl From<ArrayTask> for v1::ArrayTask {
 
 impl From<&IndexSet> for v1::Runs {
     fn from(set: &IndexSet) -> Self {
-        Self {
-            runs: set
-                .runs()
-                .iter()
-                .map(|&(first, last)| runs::Run { first: first.into(), last: last.into() })
-                .collect(),
-        }
+        Self { runs: set.runs().map(|(first, last)| runs::Run { first: first.into(), last: last.into() }).collect() }
     }
 }
 

@@ -6,13 +6,21 @@ use berth_ledger::{
     Gpus, JobOptions, Memory, NestedRequest, NodeRange, Request, RequestSpec, Resources, Start, TaskLayout, TimeLimit,
 };
 
+use super::node_lists::{encode_ranges, node_set};
 use super::{
     InvalidMessage, duration, optional_stored_name, span, stored_name, stored_names, time, timestamp, to_strings,
 };
-use crate::v1::{self, request, resources};
+use crate::v1::{self, request, resources, task_layout};
 
+/// Gives nodes by name, which controllers of every release understand.
 impl From<&Resources> for v1::Resources {
     fn from(ours: &Resources) -> Self {
+        Self::with_node_ranges(ours).with_node_names()
+    }
+}
+
+impl v1::Resources {
+    pub fn with_node_ranges(ours: &Resources) -> Self {
         Self {
             min_nodes: ours.nodes.map(|range| range.min),
             max_nodes: ours.nodes.map(|range| range.max),
@@ -36,8 +44,10 @@ impl From<&Resources> for v1::Resources {
                 .iter()
                 .map(|all| v1::FeatureSet { features: to_strings(all) })
                 .collect(),
-            named_nodes: to_strings(&ours.named_nodes),
-            excluded_nodes: to_strings(&ours.excluded_nodes),
+            named_nodes: Vec::new(),
+            named_ranges: encode_ranges(&ours.named_nodes),
+            excluded_nodes: Vec::new(),
+            excluded_ranges: encode_ranges(&ours.excluded_nodes),
             nested: ours.nested.as_deref().map(Into::into),
         }
     }
@@ -47,11 +57,15 @@ impl TryFrom<v1::Resources> for Resources {
     type Error = InvalidMessage;
 
     fn try_from(wire: v1::Resources) -> Result<Self, InvalidMessage> {
-        let layout: TaskLayout = wire.layout.unwrap_or_default().try_into()?;
-        let named_nodes = match wire.named_nodes[..] {
-            [] => layout.distribution.listed_tasks().into_keys().cloned().collect(),
-            _ => stored_names("named_nodes", &wire.named_nodes)?,
+        let layout = wire.layout.unwrap_or_default();
+        let named_nodes = match (node_set("named_nodes", &wire.named_nodes, &wire.named_ranges)?, &layout.distribution)
+        {
+            (named, Some(task_layout::Distribution::Arbitrary(list))) if named.is_empty() => {
+                stored_names("layout.arbitrary", &list.nodes)?
+            }
+            (named, _) => named,
         };
+        let layout = TaskLayout::try_from(layout)?;
         let feature_choices = wire.feature_choices.iter().map(|all| stored_names("feature_choices", &all.features));
         let (min, max) = (wire.min_nodes.or(wire.max_nodes), wire.max_nodes.or(wire.min_nodes));
         Ok(Self {
@@ -73,7 +87,7 @@ impl TryFrom<v1::Resources> for Resources {
             features: stored_names("features", &wire.features)?,
             feature_choices: feature_choices.collect::<Result<_, _>>()?,
             named_nodes,
-            excluded_nodes: stored_names("excluded_nodes", &wire.excluded_nodes)?,
+            excluded_nodes: node_set("excluded_nodes", &wire.excluded_nodes, &wire.excluded_ranges)?,
             nested: wire.nested.map(NestedRequest::try_from).transpose()?.map(Arc::new),
         })
     }
@@ -112,10 +126,10 @@ impl TryFrom<v1::GpuRequest> for Gpus {
     }
 }
 
-fn encode(resources: &Resources, limit: TimeLimit, start: Start, options: &JobOptions) -> v1::Request {
+fn encode(resources: v1::Resources, limit: TimeLimit, start: Start, options: &JobOptions) -> v1::Request {
     v1::Request {
         terms: (*options != JobOptions::default()).then(|| options.into()),
-        resources: Some(resources.into()),
+        resources: Some(resources),
         limit: match limit {
             TimeLimit::Default => None,
             TimeLimit::Longest => Some(request::Limit::Longest(true)),
@@ -132,13 +146,19 @@ fn encode(resources: &Resources, limit: TimeLimit, start: Start, options: &JobOp
 
 impl From<&RequestSpec> for v1::Request {
     fn from(spec: &RequestSpec) -> Self {
-        encode(&spec.resources, spec.limit, spec.start, &spec.options)
+        encode((&spec.resources).into(), spec.limit, spec.start, &spec.options)
     }
 }
 
+/// Gives nodes as ranges, since this is the form that controllers store.
 impl From<&Request> for v1::Request {
     fn from(request: &Request) -> Self {
-        encode(&request.resources, TimeLimit::Exactly(request.limit), request.start, &request.options)
+        encode(
+            v1::Resources::with_node_ranges(&request.resources),
+            TimeLimit::Exactly(request.limit),
+            request.start,
+            &request.options,
+        )
     }
 }
 
@@ -170,7 +190,7 @@ impl TryFrom<v1::Request> for Request {
     fn try_from(wire: v1::Request) -> Result<Self, InvalidMessage> {
         match wire.try_into()? {
             RequestSpec { resources, limit: TimeLimit::Exactly(limit), start, options } => {
-                Ok(Self { resources, limit, start, options })
+                Ok(Self { resources: resources.into(), limit, start, options })
             }
             _ => Err(InvalidMessage::field("time_limit", "it is required")),
         }

@@ -167,7 +167,7 @@ impl JobSelection {
         // This is `None` if any reference names the whole job.
         let named: Option<Vec<_>> = self.references_to(&job).map(|named| named.tasks.as_ref()).collect();
         let Some(named) = named.filter(|_| !self.jobs.is_empty()) else { return Some(job) };
-        let named = IndexSet::from_runs(named.iter().flat_map(|tasks| tasks.runs()).copied());
+        let named = IndexSet::from_runs(named.iter().flat_map(|tasks| tasks.runs()));
         if named.is_empty() {
             return None;
         }

@@ -111,7 +111,7 @@ fn a_layout_given_over_grpc_is_booked_for_later_and_survives_a_restart() {
     cluster.cli.ok("alloc -w n2 --exclusive --wait");
     let nodes = ["n2", "n1", "n2"].map(str::to_owned).into();
     let layout = v1::TaskLayout {
-        distribution: Some(task_layout::Distribution::Arbitrary(task_layout::NodeList { nodes })),
+        distribution: Some(task_layout::Distribution::Arbitrary(task_layout::NodeList { nodes, ranges: Vec::new() })),
         threads_per_core: Some(1),
         core_spec: Some(2),
         ..Default::default()

@@ -73,7 +73,7 @@ impl Checker {
         let nodes: BTreeSet<_> = shares.iter().map(|share| &share.node).collect();
         let needs = [
             ("nodes", nodes.len() == shares.len() && asked.nodes.is_none_or(|range| range.min as usize == nodes.len())),
-            ("named nodes", asked.named_nodes.iter().all(|name| nodes.contains(name))),
+            ("named nodes", asked.named_nodes.iter().all(|name| nodes.contains(&name))),
             ("GPUs", serves(wanted.total, shares.iter().map(suitable).sum())),
             ("GPUs per node", shares.iter().all(|share| serves(wanted.per_node, suitable(share)))),
             (

@@ -133,7 +133,7 @@ impl World {
             0 => resources.exclusive = true,
             1 | 2 => resources.memory = Some(Memory::PerNode(self.rng.u64(1000..8000))),
             3 => resources.cpus_per_task = Some(2),
-            4 => drop(resources.named_nodes.insert(self.random_node())),
+            4 => resources.named_nodes.extend([self.random_node()]),
             5 if resources.gpus.as_ref().is_some_and(|gpus| gpus.total.is_some()) => resources.nodes = None,
             6 | 7 => resources = super::pools::request(&mut self.rng, count),
             _ => {}
@@ -190,7 +190,7 @@ impl World {
             return Some(if self.rng.u8(..4) == 0 { Op::Hold(next.id) } else { Op::Cancel(next.id, 0) });
         }
         let start = self.checker.ledger_time() + placement.margin + Span::from_secs(self.rng.u64(5..30));
-        spec.resources.named_nodes.insert(placement.shares[0].node.clone());
+        spec.resources.named_nodes.extend([placement.shares[0].node.clone()]);
         (spec.resources.exclusive, spec.limit) = (true, TimeLimit::Exactly(Span::from_secs(10)));
         spec.start = if self.rng.bool() { Start::At(start) } else { Start::NotBefore(start) };
         let kind = if self.rng.bool() { Kind::Reservation } else { Kind::StreamedJob };

@@ -26,7 +26,7 @@ impl Service {
         self.requeue_part(leader, write.clone(), id, None, hold).await?;
         let named = self.find(id).await?;
         let failed = named.progress.iter().flat_map(|progress| progress.failed.runs());
-        let ranges = failed.flat_map(|&(first, last)| first / INDICES_PER_ENTRY..=last / INDICES_PER_ENTRY);
+        let ranges = failed.flat_map(|(first, last)| first / INDICES_PER_ENTRY..=last / INDICES_PER_ENTRY);
         let mut forgotten = 0;
         for range in BTreeSet::from_iter(ranges) {
             // Each range has a key of its own, so that a retry does not run a task again that has failed once more

@@ -38,7 +38,7 @@ fn like_run(allocation: &v1::Allocation, asked: &Resources) -> v1::ExecRequest {
         }
         (_, tasks, _) => (nodes, tasks),
     };
-    let named_nodes = convert::to_strings(&asked.named_nodes);
+    let named_nodes = convert::to_strings(asked.named_nodes.iter());
     v1::ExecRequest { named_nodes, nodes, tasks, ..Default::default() }
 }
 
@@ -77,8 +77,9 @@ fn spread_over_nodes(
     of_job: &Resources,
     inherited_tasks: Option<u32>,
 ) -> v1::ExecRequest {
-    let mut named_nodes = convert::to_strings(&asked.named_nodes);
-    let allowed = Vec::from_iter(shares.iter().filter(|share| !asked.excluded_nodes.contains(share.name.as_str())));
+    let mut named_nodes = convert::to_strings(asked.named_nodes.iter());
+    let is_excluded = |share: &v1::Share| share.name.parse().is_ok_and(|name| asked.excluded_nodes.contains(&name));
+    let allowed = Vec::from_iter(shares.iter().filter(|share| !is_excluded(share)));
     let max_nodes = if named_nodes.is_empty() { allowed.len() } else { named_nodes.len() } as u32;
     let nodes = match (asked.nodes, asked.task_count(), asked.tasks_per_node) {
         (Some(range), tasks, _) => max_nodes.min(tasks.unwrap_or(max_nodes)).clamp(range.min, range.max),

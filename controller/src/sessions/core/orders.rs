@@ -203,13 +203,13 @@ fn assignment(ledger: &Ledger, allocation: &Allocation, run: &Run, node: &NodeNa
 
 /// Adds the part that grows with the number of nodes. An agent keeps it from the first orders that name the attempt.
 fn add_layout(assignment: &mut v1::Assignment, allocation: &Allocation, run: &Run) {
-    let (shares, resources) = (&run.placement.shares, v1::Resources::from(&allocation.request().resources));
+    let (shares, resources) = (&run.placement.shares, v1::Resources::with_node_ranges(&allocation.request().resources));
     assignment.nodes = shares.iter().map(|share| share.node.to_string()).collect();
     assignment.cpus_per_node = shares.iter().map(|share| share.cpus).collect();
     assignment.tasks_per_node = shares.iter().map(|share| share.tasks).collect();
     assignment.resources = Some(v1::Resources {
-        named_nodes: Vec::new(),
-        excluded_nodes: Vec::new(),
+        named_ranges: Vec::new(),
+        excluded_ranges: Vec::new(),
         layout: resources.layout.map(|layout| v1::TaskLayout { distribution: None, ..layout }),
         // The node needs to know only that the request is nested.
         nested: resources.nested.is_some().then(Default::default),

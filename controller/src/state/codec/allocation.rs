@@ -172,6 +172,7 @@ impl From<&AllocationRecord> for store::Allocation {
             run: allocation.run().map(Into::into),
             outcome: allocation.outcome().map(Into::into),
             ended: allocation.ended_at().map(Time::millis),
+            parts: Vec::new(),
         }
     }
 }
@@ -180,9 +181,13 @@ impl TryFrom<store::Allocation> for Allocation {
     type Error = InvalidMessage;
 
     fn try_from(stored: store::Allocation) -> Result<Self, InvalidMessage> {
-        let id = stored.id;
-        Self::new(stored.try_into()?).map_err(|cause| InvalidMessage::field(&format!("allocation {id}"), cause))
+        checked(stored.try_into()?)
     }
+}
+
+pub fn checked(record: AllocationRecord) -> Result<Allocation, InvalidMessage> {
+    let id = record.id;
+    Allocation::new(record).map_err(|cause| InvalidMessage::field(&format!("allocation {id}"), cause))
 }
 
 impl TryFrom<store::Allocation> for AllocationRecord {

@@ -9,3 +9,5 @@ mod idempotency;
 mod nested;
 mod node;
 mod results;
+
+pub(super) use allocation::checked;

@@ -14,8 +14,8 @@ pub struct ImageFile {
     file: File,
     pub authority: Vec<u8>,
     first_row: u64,
-    /// Where each table begins, by the first byte of its keys.
-    tables: BTreeMap<u8, u64>,
+    /// Where some of the rows begin, by their keys: one in each stretch of `CHUNK_BYTES`.
+    marks: BTreeMap<Box<[u8]>, u64>,
 }
 
 /// A reader with its own position, so that several can read one file at once.
@@ -37,18 +37,21 @@ impl ImageFile {
         // The checksum is verified before any length in the file is trusted.
         check_sum(&file)?;
         let (authority, first_row) = (sized(&mut head)?, head.at);
-        let mut image = Self { file, authority, first_row, tables: BTreeMap::new() };
-        let (mut tables, mut at, mut previous) = (BTreeMap::new(), first_row, Box::default());
+        let mut image = Self { file, authority, first_row, marks: BTreeMap::new() };
+        let (mut marks, mut next_mark, mut at, mut previous) = (BTreeMap::new(), 0, first_row, Box::default());
         for row in image.rows() {
             let (key, value) = row?;
             if key <= previous {
                 return Err(invalid("its rows are out of order"));
             }
-            tables.entry(key[0]).or_insert(at);
+            if at >= next_mark {
+                marks.insert(key.clone(), at);
+                next_mark = at + CHUNK_BYTES as u64;
+            }
             at += (2 * size_of::<u32>() + key.len() + value.len()) as u64;
             previous = key;
         }
-        image.tables = tables;
+        image.marks = marks;
         Ok(image)
     }
 
@@ -78,8 +81,8 @@ impl Tables for ImageFile {
 
     fn scan(&self, first: &[u8]) -> impl Iterator<Item = io::Result<Row>> + use<'_> {
         let (table, first) = (first[0], Box::<[u8]>::from(first));
-        let rows = self.tables.get(&table).into_iter().flat_map(|&at| self.rows_from(at));
-        let rows = rows.take_while(move |row| row.as_ref().map_or(true, |(key, _)| key[0] == table));
-        rows.skip_while(move |row| row.as_ref().is_ok_and(|(key, _)| *key < first))
+        let mark = self.marks.range(..=first.clone()).next_back().map_or(self.first_row, |(_, &at)| at);
+        let rows = self.rows_from(mark).skip_while(move |row| row.as_ref().is_ok_and(|(key, _)| *key < first));
+        rows.take_while(move |row| row.as_ref().map_or(true, |(key, _)| key[0] == table))
     }
 }

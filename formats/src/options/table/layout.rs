@@ -110,7 +110,7 @@ fn plane_json(spec: &RequestSpec) -> Value {
 
 fn rank_nodes_json(spec: &RequestSpec) -> Value {
     match &spec.resources.layout.distribution {
-        Distribution::Arbitrary(nodes) => nodes.iter().map(|node| node.as_str()).collect(),
+        Distribution::Arbitrary(nodes) => nodes.iter().map(|node| node.to_string()).collect(),
         _ => Value::Null,
     }
 }

@@ -1,5 +1,7 @@
 //! The flags that narrow the choice of nodes.
 
+use std::collections::BTreeSet;
+
 use crate::options::row::OptionRow;
 use crate::options::values::{constraint, words};
 use crate::text::json_list;
@@ -16,12 +18,14 @@ pub(super) fn rows() -> Vec<OptionRow> {
             .short('w')
             .value("NODES")
             .reads(words::node_list, |job, nodes| job.named_nodes = nodes)
-            .json("request.named_nodes", |spec| json_list(&spec.resources.named_nodes)),
+            .json("request.named_nodes", |spec| json_list(BTreeSet::from_iter(spec.resources.named_nodes.iter()))),
         OptionRow::new("exclude", "Keep off these nodes")
             .short('x')
             .value("NODES")
             .reads(words::node_list, |job, nodes| job.excluded_nodes = nodes)
-            .json("request.excluded_nodes", |spec| json_list(&spec.resources.excluded_nodes)),
+            .json("request.excluded_nodes", |spec| {
+                json_list(BTreeSet::from_iter(spec.resources.excluded_nodes.iter()))
+            }),
         OptionRow::new("constraint", "Use nodes whose features meet this, such as ib&(a100|h100)")
             .short('C')
             .value("FEATURES")

@@ -16,7 +16,7 @@ pub fn distribution(text: &str) -> Result<(Distribution, Option<SocketOrder>), V
     let over_nodes = match levels.next().unwrap_or_default() {
         "*" | "block" => Distribution::Block,
         "cyclic" => Distribution::Cyclic,
-        "arbitrary" => Distribution::Arbitrary(Vec::new()),
+        "arbitrary" => Distribution::Arbitrary(Default::default()),
         other => match other.strip_prefix("plane=") {
             Some(size) => Distribution::Plane(count(size)?),
             None => return Err(InvalidValue::new(other, "block, cyclic, plane=N or arbitrary").into()),

@@ -18,7 +18,7 @@ fn an_array_is_a_list_of_ranges_with_steps_and_a_throttle() {
         ("[1-2]%0", &[(1, 2)], None),
     ] {
         let array = options(&format!("--array={text}")).array.unwrap();
-        assert_eq!((array.indices.runs(), array.throttle), (runs, throttle), "{text}");
+        assert_eq!((&Vec::from_iter(array.indices.runs())[..], array.throttle), (runs, throttle), "{text}");
     }
 }
 

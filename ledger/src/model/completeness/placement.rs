@@ -44,8 +44,8 @@ impl Placement {
         {
             return Err(InvalidPlacement::RepeatedClaim(claim.path.clone()));
         }
-        match resources.named_nodes.iter().find(|node| !choosing && !used.contains(node)) {
-            Some(node) => Err(InvalidPlacement::MissingNode(node.clone())),
+        match resources.named_nodes.iter().take_while(|_| !choosing).find(|node| !used.contains(node)) {
+            Some(node) => Err(InvalidPlacement::MissingNode(node)),
             None => Ok(()),
         }
     }

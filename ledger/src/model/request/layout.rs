@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use crate::base::{BitSet, NodeName};
+use crate::base::{BitSet, NodeList, NodeName};
 use crate::model::fleet::{Core, NodeSpec};
 
 /// Which node each rank is on.
@@ -17,7 +17,7 @@ pub enum Distribution {
     /// This many to each node in turn.
     Plane(u32),
     /// The node of each rank.
-    Arbitrary(Vec<NodeName>),
+    Arbitrary(NodeList),
 }
 
 /// How cores are taken from a node's sockets, and how tasks are put on them.
@@ -85,12 +85,8 @@ impl TaskLayout {
 
 impl Distribution {
     /// How many tasks an arbitrary distribution lists for each node. Empty for other distributions.
-    pub fn listed_tasks(&self) -> BTreeMap<&NodeName, u32> {
-        let mut counts = BTreeMap::new();
-        if let Self::Arbitrary(list) = self {
-            list.iter().for_each(|node| *counts.entry(node).or_default() += 1);
-        }
-        counts
+    pub fn listed_tasks(&self) -> BTreeMap<NodeName, u32> {
+        if let Self::Arbitrary(list) = self { list.counts() } else { BTreeMap::new() }
     }
 
     /// The ranks on each node whose position in `tasks` is in `wanted`. `tasks` has the task count of every node.
@@ -98,10 +94,12 @@ impl Distribution {
     /// An arbitrary distribution whose list does not match those counts is treated as a block distribution.
     pub fn ranks(&self, tasks: &[(&NodeName, u32)], wanted: Range<usize>) -> Vec<Vec<u32>> {
         let plane = match self {
-            Self::Arbitrary(list) if self.listed_tasks() == tasks.iter().copied().collect() => {
+            Self::Arbitrary(list)
+                if list.counts() == tasks.iter().map(|&(node, count)| (node.clone(), count)).collect() =>
+            {
                 let mut ranks: BTreeMap<_, Vec<u32>> = BTreeMap::new();
-                (0..).zip(list).for_each(|(rank, node)| ranks.entry(node).or_default().push(rank));
-                return tasks[wanted].iter().map(|(node, _)| ranks.remove(node).unwrap_or_default()).collect();
+                (0..).zip(list.iter()).for_each(|(rank, node)| ranks.entry(node).or_default().push(rank));
+                return tasks[wanted].iter().map(|(node, _)| ranks.remove(*node).unwrap_or_default()).collect();
             }
             Self::Block | Self::Arbitrary(_) => u32::MAX,
             Self::Cyclic => 1,

@@ -4,7 +4,7 @@ use super::options::ArrayTask;
 
 /// A batch job's output files: patterns as given, or paths once [expanded](Self::expand). Relative ones start at
 /// `directory`.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct LogPaths {
     pub directory: String,
     pub stdout: String,

@@ -1,13 +1,13 @@
 //! The resources that a request asks for, the limits on each field, and the amounts that follow from them.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
 use super::error::{InvalidRequest, InvalidResources};
 use super::layout::{Distribution, TaskLayout};
 use super::nested::{NestedRequest, UseMode};
-use crate::base::{GpuType, Label, NameLengthError, NodeName, check_lengths};
+use crate::base::{GpuType, Label, NameLengthError, NodeSet, check_lengths};
 use crate::model::fleet::{NodeSpec, kinds};
 use crate::model::policy::{AllocationUnit, MatchPolicy, Policy};
 
@@ -71,8 +71,8 @@ pub struct Resources {
     pub feature_choices: Vec<Vec<Label>>,
     /// All of these nodes are used, and others are added if needed. If `nodes` allows fewer, the nodes are chosen from
     /// these instead.
-    pub named_nodes: BTreeSet<NodeName>,
-    pub excluded_nodes: BTreeSet<NodeName>,
+    pub named_nodes: NodeSet,
+    pub excluded_nodes: NodeSet,
     /// Replaces all the counts. `exclusive`, and the fields that narrow the choice of nodes, still apply.
     pub nested: Option<Arc<NestedRequest>>,
 }
@@ -238,8 +238,8 @@ impl Resources {
     pub(super) fn check_names(&self) -> Result<(), NameLengthError> {
         check_lengths("partitions", &self.partitions)?;
         check_lengths("features", self.features.iter().chain(self.feature_choices.iter().flatten()))?;
-        check_lengths("named_nodes", &self.named_nodes)?;
-        check_lengths("excluded_nodes", &self.excluded_nodes)?;
+        check_lengths("named_nodes", &self.named_nodes.longest())?;
+        check_lengths("excluded_nodes", &self.excluded_nodes.longest())?;
         check_lengths("gpus.type", self.gpus.iter().flat_map(|gpus| gpus.kind.iter().chain(gpus.mix.keys())))
     }
 

@@ -1,5 +1,7 @@
 //! What a user asks for: resources, for how long, and from when.
 
+use std::sync::Arc;
+
 use super::error::{InvalidRequest, MAX_START_AHEAD};
 use super::options::JobOptions;
 use super::resources::Resources;
@@ -36,10 +38,17 @@ pub struct RequestSpec {
 /// A request whose time limit and start are filled in.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Request {
-    pub resources: Resources,
+    /// They may be large, so an array's tasks share them, and so do the versions of one request.
+    pub resources: Arc<Resources>,
     pub limit: Span,
     pub start: Start,
     pub options: JobOptions,
+}
+
+impl Request {
+    pub fn resources_mut(&mut self) -> &mut Resources {
+        Arc::make_mut(&mut self.resources)
+    }
 }
 
 impl RequestSpec {
@@ -79,7 +88,7 @@ impl RequestSpec {
             Start::At(asked) | Start::NotBefore(asked) if asked > now + MAX_START_AHEAD => {
                 Err(InvalidRequest::TooFarAhead { asked })
             }
-            _ => Ok(Request { resources: self.resources, limit, start, options: self.options }),
+            _ => Ok(Request { resources: self.resources.into(), limit, start, options: self.options }),
         }
     }
 }

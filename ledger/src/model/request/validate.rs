@@ -3,6 +3,7 @@
 use super::error::{InvalidRequest, InvalidResources};
 use super::layout::Distribution;
 use super::resources::{Gpus, NodeRange, Resources};
+use crate::base::NodeList;
 
 impl Resources {
     /// Refuses what exceeds this release's limits, and what no fleet could satisfy. It is for admission.
@@ -23,8 +24,8 @@ impl Resources {
 
     /// Refuses fields that contradict each other.
     fn check_consistent(&self) -> Result<(), InvalidResources> {
-        if let Some(node) = self.named_nodes.intersection(&self.excluded_nodes).next() {
-            return Err(InvalidResources::NamedAndExcluded(node.clone()));
+        if let Some(node) = self.named_nodes.first_common(&self.excluded_nodes) {
+            return Err(InvalidResources::NamedAndExcluded(node));
         }
         if let Some(nested) = &self.nested {
             self.check_no_flat_counts()?;
@@ -90,7 +91,7 @@ impl Resources {
         match &self.layout.distribution {
             Distribution::Block | Distribution::Cyclic => Ok(()),
             Distribution::Plane(size) => self.check_planes(*size),
-            Distribution::Arbitrary(list) => self.check_arbitrary(list.len()),
+            Distribution::Arbitrary(list) => self.check_arbitrary(list),
         }
     }
 
@@ -104,25 +105,23 @@ impl Resources {
         }
     }
 
-    /// `listed` is the length of the distribution's list, which has one node for each task.
-    fn check_arbitrary(&self, listed: usize) -> Result<(), InvalidResources> {
+    /// `list` has one node for each task.
+    fn check_arbitrary(&self, list: &NodeList) -> Result<(), InvalidResources> {
         if self.nodes.is_some() || self.layout.tasks_per_gpu.is_some() {
             return Err(InvalidResources::ArbitraryWithCounts);
         }
-        let tasks_by_node = self.layout.distribution.listed_tasks();
-        if !tasks_by_node.keys().copied().eq(&self.named_nodes) {
+        if !list.has_just(&self.named_nodes) {
             return Err(InvalidResources::ArbitraryWithOtherNodes);
         }
-        if let Some(tasks) = self.tasks.filter(|&tasks| tasks as usize != listed) {
-            return Err(InvalidResources::ArbitraryLength { tasks, listed });
+        if let Some(tasks) = self.tasks.filter(|&tasks| tasks as usize != list.len()) {
+            return Err(InvalidResources::ArbitraryLength { tasks, listed: list.len() });
         }
-        for (node, tasks) in tasks_by_node {
-            let differs_from_exact = self.tasks_on_each_node().is_some_and(|each| tasks != each);
-            if differs_from_exact || self.tasks_per_node.is_some_and(|max| tasks > max) {
-                return Err(InvalidResources::ArbitraryTasksOnNode { node: node.clone(), tasks });
-            }
+        let (exact, most) = (self.tasks_on_each_node(), self.tasks_per_node);
+        let is_wrong = |tasks| exact.is_some_and(|each| tasks != each) || most.is_some_and(|max| tasks > max);
+        match list.find_by_count(is_wrong) {
+            Some((node, tasks)) => Err(InvalidResources::ArbitraryTasksOnNode { node, tasks }),
+            None => Ok(()),
         }
-        Ok(())
     }
 
     /// Beside a nested request, only `exclusive` and the fields that narrow the choice of nodes may be set.

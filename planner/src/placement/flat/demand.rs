@@ -32,7 +32,7 @@ pub(crate) struct Demand<'a> {
     pub policy: &'a Policy,
     pub gpu_kind: Option<GpuType>,
     /// The tasks of each node, where the distribution lists them.
-    listed_tasks: BTreeMap<&'a NodeName, u32>,
+    listed_tasks: BTreeMap<NodeName, u32>,
 }
 
 impl<'a> Demand<'a> {

@@ -26,8 +26,9 @@ pub(crate) fn earliest(
 ) -> Option<(Time, Vec<Share>)> {
     let resources = plan.demand.resources;
     let mut search = SlidingWindow::new(context, plan, Window::starting(*starts.start(), length), usable);
-    for name in &resources.named_nodes {
-        if !search.track(name, Time::MIN..Time::MAX) && plan.required > 0 {
+    for name in resources.named_nodes.iter() {
+        let node = context.fleet.node(name.as_str());
+        if !node.is_some_and(|node| search.track(&node.spec.name, Time::MIN..Time::MAX)) && plan.required > 0 {
             return None;
         }
     }

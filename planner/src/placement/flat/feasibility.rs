@@ -1,8 +1,8 @@
 //! Checks a request against the idle fleet, class by class, and works out the ways it could be laid out.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
-use berth_ledger::{ClassId, Devices, Fleet, Need, NodeClass, NodeName, NodeRange, NodeSpec, Resources};
+use berth_ledger::{ClassId, Devices, Fleet, Need, NodeClass, NodeRange, NodeSet, NodeSpec, Resources};
 
 use super::demand::{Demand, Load};
 use super::node_offer::{Capacity, NodeOffer};
@@ -80,7 +80,7 @@ impl<'a> IdleCapacity<'a> {
         };
         let choosing = resources.chooses_among_named();
         let mut required: Vec<Capacity> = Vec::new();
-        for name in resources.named_nodes.iter().filter(|_| !choosing) {
+        for name in resources.named_nodes.iter().take_while(|_| !choosing) {
             let node = &fleet.node(name.as_str()).ok_or_else(|| NeverFitsError::UnknownNode(name.clone()))?.spec;
             let unsuitable = |shortage| NeverFitsError::NamedNodeUnsuitable {
                 node: name.clone(),
@@ -147,9 +147,9 @@ impl<'a> IdleCapacity<'a> {
     }
 }
 
-fn count_by_class(fleet: &Fleet, names: &BTreeSet<NodeName>) -> BTreeMap<ClassId, u32> {
+fn count_by_class(fleet: &Fleet, names: &NodeSet) -> BTreeMap<ClassId, u32> {
     let mut counts = BTreeMap::new();
-    for class in names.iter().filter_map(|name| fleet.class_of(name)) {
+    for class in names.iter().filter_map(|name| fleet.class_of(&name)) {
         *counts.entry(class).or_default() += 1;
     }
     counts

@@ -77,7 +77,7 @@ fn new_submission(
     draft.spec.options.task = was.options.task;
     draft.spec.options.hold = false;
     let SubmissionDraft { name, spec, .. } = &draft;
-    let asks_the_same = spec.resources == was.resources
+    let asks_the_same = spec.resources == *was.resources
         && spec.limit == TimeLimit::Exactly(was.limit)
         && spec.start == was.start
         && spec.options.account == was.options.account

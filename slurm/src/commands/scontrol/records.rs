@@ -28,7 +28,7 @@ fn escape_value(text: &str) -> String {
 pub fn job(job: &SlurmJob, details: bool) -> Record {
     let record = &job.record;
     let options = job.options();
-    let asked = job.resources();
+    let asked = job.resources().clone().with_node_names();
     let tres = job.tres();
     let user = &record.user;
     let person = UnixUser::named(&record.user);

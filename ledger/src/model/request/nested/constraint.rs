@@ -1,15 +1,13 @@
 //! Which nodes a nested request may use.
 
-use std::collections::BTreeSet;
-
-use crate::base::{Label, NameLengthError, NodeName, check_lengths};
+use crate::base::{Label, NameLengthError, NodeSet, check_lengths};
 use crate::model::fleet::NodeSpec;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Constraint {
     /// The node has a partition or a feature of this name.
     Property(Label),
-    Hosts(BTreeSet<NodeName>),
+    Hosts(NodeSet),
     /// Runs that include both ends.
     Ranks(Vec<(u32, u32)>),
     /// True if empty.
@@ -41,7 +39,7 @@ impl Constraint {
             }
             match term {
                 Self::Property(name) => check_lengths("constraint.property", [name])?,
-                Self::Hosts(names) => check_lengths("constraint.hosts", names)?,
+                Self::Hosts(names) => check_lengths("constraint.hosts", &names.longest())?,
                 _ => {}
             }
             pending.extend(term.operands().iter().map(|operand| (operand, depth + 1)));
