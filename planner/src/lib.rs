@@ -35,8 +35,8 @@ pub use placement::{
 };
 pub use scheduler::{
     AttemptReport, CLOCK_TOLERANCE, ClockReading, ClockSample, Ending, EndingCause, ExitReport, Inventory,
-    LivenessTimeouts, MajorityUtc, NewEnd, NodeOperation, RequeueInput, RunRecord, Scheduler, TURN_BUDGET,
-    WriteContext, WriteResult,
+    LivenessTimeouts, MajorityUtc, NewEnd, NodeOperation, Progress, RequeueInput, RunRecord, Scheduler, TURN_BUDGET,
+    Task, WriteContext, WriteResult,
 };
 pub use share::LimitViolation;
 pub use wording::{DisplayId, UnmeetableDependency};

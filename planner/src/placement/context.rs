@@ -15,6 +15,14 @@ pub struct PlanContext<'a> {
     pub ledger: &'a Ledger,
     /// The preemptible jobs that must not be counted as giving way.
     pub(crate) is_spared: IsSpared<'a>,
+    pub(crate) withheld: Option<&'a Withheld<'a>>,
+}
+
+/// Devices of one node that count as taken for a window, although the calendar does not show that yet.
+pub(crate) struct Withheld<'a> {
+    pub timeline: &'a Timeline,
+    pub devices: Devices,
+    pub window: Window,
 }
 
 impl<'a> PlanContext<'a> {
@@ -26,10 +34,18 @@ impl<'a> PlanContext<'a> {
             now,
             ledger,
             is_spared: &|_| false,
+            withheld: None,
         }
     }
 
     pub(crate) fn free_during(&self, timeline: &Timeline, window: Window) -> Devices {
-        timeline.free_during_sparing(window, self.now, self.is_spared)
+        let mut free = timeline.free_during_sparing(window, self.now, self.is_spared);
+        if let Some(withheld) =
+            self.withheld.filter(|it| std::ptr::eq(it.timeline, timeline) && it.window.overlaps(window))
+        {
+            free.cores.subtract(&withheld.devices.cores);
+            free.gpus.subtract(&withheld.devices.gpus);
+        }
+        free
     }
 }

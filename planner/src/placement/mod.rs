@@ -27,8 +27,8 @@ pub(crate) mod topology;
 mod victims;
 
 pub(crate) use conflicts::{blocking_allocations, conflicting_holds};
-pub(crate) use context::NodeFilter;
 pub use context::PlanContext;
+pub(crate) use context::{NodeFilter, Withheld};
 pub use error::NeverFitsError;
 pub use nested::MatchedVertex;
 pub(crate) use nested::NestedSearch;

@@ -8,25 +8,18 @@ use berth_ledger::{
     Span, Submission, Time, Window,
 };
 
-use super::admin::{self, NodeOperation};
-use super::backfill::Backfill;
+use super::admin::{self, NodeOperation, Progress, Task};
 use super::budget::TURN_BUDGET;
 use super::idempotency::{self, WriteContext, WriteResult};
-use super::preemption::PreemptionReview;
-use super::recovery::{self, Recovery};
 use super::requests::{self, NewEnd, RequeueInput};
-use super::retention::Retention;
 use super::sessions::{AttemptReport, Inventory, LivenessTimeouts, NodeSessions};
+use super::tick::Stages;
 use super::timekeeping::{ClockSample, Timekeeper};
 use super::view::LedgerView;
-use super::{launches, liveness, repair, reservations, waiting, windows};
+use super::{liveness, recovery, windows};
 use crate::admission::SubmissionDraft;
 use crate::error::SchedulerError;
 use crate::placement::StepLayout;
-
-/// How often the slow checks run: for silent nodes, broken hardware and launches that never came. One such run is
-/// called a round.
-const ROUND_INTERVAL: Span = Span::from_millis(500);
 
 /// Decides for one term of leadership.
 ///
@@ -35,11 +28,7 @@ pub struct Scheduler {
     view: LedgerView,
     sessions: NodeSessions,
     time: Timekeeper,
-    backfill: Backfill,
-    preemption: PreemptionReview,
-    recovery: Recovery,
-    retention: Retention,
-    next_round: Time,
+    stages: Stages,
 }
 
 /// The leader's loop.
@@ -52,16 +41,7 @@ impl Scheduler {
         recovery::begin_epoch_if_new(&mut view, &mut sessions, sample.utc, entropy);
         time.record_state(&mut view, &sessions);
         view.review_whole_queue();
-        Self {
-            retention: Retention::new(time.now()),
-            next_round: time.now(),
-            view,
-            sessions,
-            time,
-            backfill: Backfill::default(),
-            preemption: PreemptionReview::default(),
-            recovery: Recovery::default(),
-        }
+        Self { stages: Stages::new(time.now()), view, sessions, time }
     }
 
     /// Tells the scheduler the time. Call it before each batch of inputs.
@@ -77,43 +57,7 @@ impl Scheduler {
     /// Makes the decisions that the inputs and the time call for, as far as the turn's budget goes. Returns how soon to
     /// call it again without input.
     pub fn tick_within(&mut self, budget: Budget) -> Span {
-        let Self { view, sessions, time, backfill, preemption, recovery, retention, next_round } = self;
-        let now = time.now();
-        let is_round = *next_round <= now;
-
-        recovery.reconcile_nodes(view, sessions, is_round);
-        let mut has_more = liveness::apply_pending_reports(view, sessions, budget.share());
-        if is_round {
-            *next_round = now + ROUND_INTERVAL;
-            liveness::mark_silent_nodes(view, sessions);
-            liveness::give_up_on_lost_nodes(view, sessions);
-            launches::end_failed_launches(view, sessions, time);
-            reservations::renew_on_nodes_that_lost_them(view, sessions);
-            repair::repair_troubled_nodes(view, sessions);
-        }
-
-        if !time.is_disputed() {
-            windows::end_due_allocations(view, sessions);
-            windows::start_due_bookings(view, sessions, time, is_round);
-            retention.prune_if_due(view);
-            if is_round {
-                reservations::release_unused(view, sessions, time);
-            }
-        } else if time.is_vouched_for() {
-            windows::start_due_bookings(view, sessions, time, is_round);
-        }
-
-        has_more |= waiting::review(view, sessions, time, budget.share());
-        has_more |= preemption.run(view, time, budget.share());
-        // Fair-share order is right only once the whole queue has been reviewed.
-        if !view.agenda().has_reviews() {
-            has_more |= backfill.run(view, sessions, budget.share());
-        }
-
-        if has_more || view.agenda().has_urgent_work() {
-            return Span::ZERO;
-        }
-        windows::next_edge(view).map_or(*next_round, |edge| edge.min(*next_round)).since(now)
+        self.stages.run(&mut self.view, &mut self.sessions, &self.time, budget)
     }
 
     /// The entries decided since the last call, to be committed in order.
@@ -247,7 +191,7 @@ impl Scheduler {
 
 /// What operators ask for.
 impl Scheduler {
-    pub fn set_policy(&mut self, write: &WriteContext, policy: Policy) -> Result<WriteResult, SchedulerError> {
+    pub fn set_policy(&mut self, write: &WriteContext, policy: Policy) -> Result<Progress, SchedulerError> {
         admin::set_policy(&mut self.view, &self.sessions, write, policy)
     }
 
@@ -255,14 +199,18 @@ impl Scheduler {
         admin::set_graph(&mut self.view, write, graph)
     }
 
-    /// Returns the allocations that held the hardware.
     pub fn operate_on_node(
         &mut self,
         write: &WriteContext,
         name: &NodeName,
         operation: NodeOperation,
-    ) -> Result<Vec<AllocationId>, SchedulerError> {
+    ) -> Result<Progress, SchedulerError> {
         admin::operate_on_node(&mut self.view, &mut self.sessions, write, name, operation)
+    }
+
+    /// Takes the next step of an operator's command. Anything else may happen between the steps.
+    pub fn resume(&mut self, task: Task) -> Result<Progress, SchedulerError> {
+        admin::resume(&mut self.view, &mut self.sessions, task)
     }
 
     /// Refuses as [`NodeOperation::Remove`] would, but changes no node. False for a retry of a removal that is done.
@@ -299,7 +247,7 @@ impl Scheduler {
     ) -> Result<(), SchedulerError> {
         let has_news = liveness::heartbeat(&mut self.view, &mut self.sessions, name, inventory, attempts)?;
         if has_news {
-            self.recovery.note_news(&mut self.view, name);
+            self.stages.recovery.note_news(&mut self.view, name);
         }
         Ok(())
     }

@@ -54,6 +54,11 @@ pub(super) fn is_key_used(ledger: &Ledger, write: &WriteContext) -> bool {
     ledger.idempotency_record(write.key_digest()).is_some()
 }
 
+/// Whether a try of this write has been refused.
+pub(super) fn was_refused(ledger: &Ledger, write: &WriteContext) -> bool {
+    ledger.refused_key(write.key_digest().with_request(write.digest)).is_some()
+}
+
 /// Runs `build` unless the key has been used, and stores the key in the same entry.
 pub(super) fn write_once(
     view: &mut LedgerView,
@@ -82,7 +87,7 @@ pub(super) fn decide_unless_refused<T>(
     build: impl FnOnce(&mut Transaction) -> Result<T, SchedulerError>,
 ) -> Result<T, SchedulerError> {
     let digest = write.key_digest().with_request(write.digest);
-    let was_refused = view.ledger().refused_key(digest).is_some();
+    let was_refused = was_refused(view.ledger(), write);
     let decided = view.decide(|transaction| match build(transaction) {
         result if !was_refused => result,
         Err(error) if !error.is_busy() => Err(error),

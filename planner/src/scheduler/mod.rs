@@ -41,12 +41,14 @@ mod requests;
 mod reservations;
 mod retention;
 mod sessions;
+mod sweep;
+mod tick;
 pub(crate) mod timekeeping;
 mod view;
 mod waiting;
 mod windows;
 
-pub use admin::NodeOperation;
+pub use admin::{NodeOperation, Progress, Task};
 pub use budget::TURN_BUDGET;
 pub use facade::Scheduler;
 pub use idempotency::{WriteContext, WriteResult};

@@ -2,49 +2,61 @@
 //!
 //! This undoes a preemption. `placement::victims` chooses the jobs to preempt, and the ledger cuts their windows short.
 
-use std::cmp::Reverse;
+use std::collections::BTreeSet;
 
 use berth_ledger::planted::{Fault, is_planted};
-use berth_ledger::work::Budget;
-use berth_ledger::{Action, AllocationId, Ledger, Phase, Span, Time};
+use berth_ledger::work::{self, Budget, Work};
+use berth_ledger::{Action, AllocationId, Ledger, Payer, Phase, Span, Time};
 
+use super::lifecycle::started_on;
 use super::node_condition::node_is;
+use super::sweep::Sweep;
 use super::timekeeping::Timekeeper;
-use super::view::LedgerView;
+use super::view::{Freed, LedgerView, early_warning};
 use crate::bisect::largest_satisfying;
 
-/// A pass over the running jobs that have been cut short.
+/// Among the jobs that are due for a check, the one that would be warned first goes first.
 #[derive(Default)]
 pub(super) struct PreemptionReview {
-    /// Something has come free since the last pass began.
-    is_due: bool,
-    /// The rest of that pass. The job that would be warned first comes last.
-    unchecked: Vec<AllocationId>,
+    /// Those on whose nodes something has come free.
+    beside_room: BTreeSet<(Time, AllocationId)>,
+    /// Those who have more room under their caps.
+    payers: BTreeSet<Payer>,
+    all: Sweep<(Time, AllocationId)>,
 }
 
 impl PreemptionReview {
-    /// True if there is more to do at once.
+    pub fn note_freed(&mut self, view: &LedgerView, freed: &Freed) {
+        if view.running().cut_short().is_empty() {
+            return;
+        }
+        if freed.is_everywhere {
+            self.all.request();
+        }
+        let jobs = freed.nodes.iter().flat_map(|node| started_on(view.ledger(), node));
+        self.beside_room.extend(jobs.filter_map(|job| Some((early_warning(job)?, job.id))));
+        self.payers.extend(freed.capped_payers.iter().cloned());
+    }
+
+    /// True if there may be more to do at once.
     pub fn run(&mut self, view: &mut LedgerView, time: &Timekeeper, budget: Budget) -> bool {
-        self.is_due |= view.agenda().has_capacity_freed();
         // While the time is disputed, it is not known which jobs have been warned.
         if time.is_disputed() || is_planted(Fault::NoPreemptionReview) {
             return false;
         }
-        if self.unchecked.is_empty() && std::mem::take(&mut self.is_due) {
-            let warning_time =
-                |id| view.ledger().allocation(id).and_then(|job| Some(job.warning_time(job.deadline()?)));
-            self.unchecked.extend(view.running().cut_short());
-            self.unchecked.sort_by_cached_key(|&id| Reverse((warning_time(id), id)));
-        }
-        let has_more = budget.run(|| {
-            let Some(id) = self.unchecked.pop() else { return false };
+        budget.run(|| {
+            if let Some(payer) = self.payers.pop_first() {
+                self.beside_room.extend(view.running().cut_short_of(&payer).inspect(|_| work::count(Work::Lookup, 1)));
+                return true;
+            }
+            let next_of_all = || self.all.next(|rest| view.running().cut_short().range(rest).next().copied());
+            let Some((_, id)) = self.beside_room.pop_first().or_else(next_of_all) else { return false };
             view.decide_or_report(|transaction| match later_end(transaction.ledger(), id) {
                 Some(end) => transaction.update(id, Action::MoveEnd(end)),
                 None => Ok(()),
             });
             true
-        });
-        has_more || self.is_due
+        })
     }
 }
 

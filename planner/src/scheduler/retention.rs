@@ -27,7 +27,7 @@ impl Retention {
         self.next_prune = now + PRUNE_INTERVAL.min(Span::from_millis(key_lifetime.millis() / 4));
         // The horizon moves on with the time, and so do the first starts that queued requests allow.
         if !view.queue().is_empty() {
-            view.agenda_mut().note_capacity_freed();
+            view.agenda_mut().note_request_ready();
         }
         let prune = Change::Prune { keys_before: now - key_lifetime, history_before: now - history };
         view.decide_or_report(|transaction| transaction.apply(prune));

@@ -16,18 +16,16 @@ use crate::wording::UnmeetableDependency;
 
 /// True if there may be more to review.
 pub(super) fn review(view: &mut LedgerView, sessions: &NodeSessions, time: &Timekeeper, budget: Budget) -> bool {
-    if !time.is_disputed() {
-        view.agenda_mut().expire_deadlines(time.now());
-    }
+    let now = (!time.is_disputed()).then(|| time.now());
     budget.run(|| {
-        let Some(id) = view.agenda_mut().next_to_review() else { return false };
+        let Some(id) = view.next_to_review(now) else { return false };
         if view.ledger().allocation(id).is_some_and(|allocation| allocation.phase == Phase::Queued) {
             view.decide_or_report(|transaction| {
                 pin_delays_to_tasks(transaction, id)?;
                 end_if_unrunnable(transaction, sessions, id)
             });
             if view.refresh_in_queue(id) {
-                view.agenda_mut().note_capacity_freed();
+                view.agenda_mut().note_request_ready();
             }
             view.watch_deadline(id);
         }

@@ -1,7 +1,12 @@
 //! Starts bookings when their windows begin, and ends allocations when their windows are over.
 
+use std::cell::LazyCell;
+use std::collections::BTreeSet;
+
+use berth_ledger::work::{self, Budget, Work};
 use berth_ledger::{
-    Allocation, AllocationId, ApplyError, EndState, ExceptionCause, Ledger, Outcome, Phase, START_TOLERANCE, Span, Time,
+    Allocation, AllocationId, ApplyError, EndState, ExceptionCause, Ledger, NodeName, Outcome, Phase, START_TOLERANCE,
+    Span, Time,
 };
 use imbl::OrdSet;
 
@@ -9,10 +14,11 @@ use super::lifecycle::{
     after_restore, cause_of_unfit, fail_missed_window, give_up_on_silent_nodes, is_ready_to_start, start, start_cutoff,
     stop, waive_promise_once,
 };
-use super::repair::{Urgency, repair_booking};
+use super::repair::{Repaired, Urgency, repair_booking};
 use super::sessions::NodeSessions;
+use super::sweep::Sweep;
 use super::timekeeping::Timekeeper;
-use super::view::LedgerView;
+use super::view::{Freed, LedgerView};
 use crate::share::denied_access;
 
 /// How long a new leader lets agents find it, before it treats a booking on their nodes as stuck.
@@ -25,29 +31,62 @@ pub(super) fn next_edge(view: &LedgerView) -> Option<Time> {
     edges.into_iter().filter_map(|edges| edges.range(after_now.clone()).next()).map(|&(time, _)| time).min()
 }
 
-fn due_by(now: Time, edges: &OrdSet<(Time, AllocationId)>) -> Vec<AllocationId> {
-    edges.range(..=(now, AllocationId(u64::MAX))).map(|&(_, id)| id).collect()
+/// A start or an end, and whose it is.
+type Edge = (Time, AllocationId);
+
+/// Hands out each edge once when its time comes, and again for each sweep while it stays.
+#[derive(Default)]
+struct DueEdges {
+    last_seen: Option<Edge>,
+    again: Sweep<Edge>,
+}
+
+impl DueEdges {
+    fn next_new(&mut self, edges: &OrdSet<Edge>, now: Time) -> Option<AllocationId> {
+        let next = match self.last_seen {
+            Some((time, id)) => edges.get_next(&(time, AllocationId(id.0 + 1))),
+            None => edges.get_min(),
+        };
+        let &(time, id) = next.filter(|(time, _)| *time <= now)?;
+        self.last_seen = Some((time, id));
+        Some(id)
+    }
+
+    fn next_again(&mut self, edges: &OrdSet<Edge>, now: Time) -> Option<AllocationId> {
+        let due = self.again.next(|rest| edges.range::<_, Edge>(rest).next().copied().filter(|(time, _)| *time <= now));
+        due.map(|(_, id)| id)
+    }
 }
 
 /// Ends reservations on time. A job is ended by its own nodes, unless they are silent.
-pub(super) fn end_due_allocations(view: &mut LedgerView, sessions: &NodeSessions) {
-    let due = due_by(view.now(), view.ledger().started_by_end());
-    if due.is_empty() {
-        return;
+#[derive(Default)]
+pub(super) struct DueEnds(DueEdges);
+
+impl DueEnds {
+    /// What has outlived its window is looked at once a round, which is when a node can become silent.
+    pub fn begin_round(&mut self) {
+        self.0.again.request();
     }
-    let may_give_up = sessions.timers().is_past_takeover_grace() && !sessions.timers().is_mass_silence();
-    for id in due {
-        view.decide_or_report(|transaction| {
-            // A job may have ended with its reservation.
-            let Some(allocation) = transaction.ledger().allocation(id) else { return Ok(()) };
-            if after_restore::awaits_nodes(transaction.ledger(), sessions, allocation) {
-                return Ok(());
-            }
-            if !allocation.submission.kind.is_job() && allocation.outcome().is_none() {
-                stop(transaction, sessions, id, Outcome::new(EndState::Completed, ""))?;
-            }
-            if may_give_up { give_up_on_silent_nodes(transaction, sessions, id) } else { Ok(()) }
-        });
+
+    /// True if there may be more to do at once.
+    pub fn run(&mut self, view: &mut LedgerView, sessions: &NodeSessions, budget: Budget) -> bool {
+        let timers = sessions.timers();
+        let may_give_up = LazyCell::new(|| timers.is_past_takeover_grace() && !timers.is_mass_silence());
+        budget.run(|| {
+            let (ends, now) = (view.ledger().started_by_end(), view.now());
+            let Some(id) = self.0.next_new(ends, now).or_else(|| self.0.next_again(ends, now)) else { return false };
+            view.decide_or_report(|transaction| {
+                let allocation = transaction.ledger().live(id)?;
+                if after_restore::awaits_nodes(transaction.ledger(), sessions, allocation) {
+                    return Ok(());
+                }
+                if !allocation.submission.kind.is_job() && allocation.outcome().is_none() {
+                    stop(transaction, sessions, id, Outcome::new(EndState::Completed, ""))?;
+                }
+                if *may_give_up { give_up_on_silent_nodes(transaction, sessions, id) } else { Ok(()) }
+            });
+            true
+        })
     }
 }
 
@@ -62,36 +101,95 @@ enum DueAction {
     Wait,
 }
 
-/// Starts the bookings whose time has come. Those that are stuck are repaired once a round.
-pub(super) fn start_due_bookings(view: &mut LedgerView, sessions: &NodeSessions, time: &Timekeeper, is_round: bool) {
-    for id in due_by(view.now(), view.ledger().booked_by_start()) {
-        // Repairing an earlier booking may have moved this one.
-        let Some(booked) = view.ledger().allocation(id) else { continue };
-        let Phase::Booked(placement) = &booked.phase else { continue };
+/// Starts the bookings whose time has come. One that cannot start is looked at again when something changes on its
+/// nodes, and once a round to see whether it is now so late that it must be repaired or failed.
+#[derive(Default)]
+pub(super) struct DueStarts {
+    edges: DueEdges,
+    /// The present sweep is a round's.
+    is_round: bool,
+    /// The nodes of the bookings that could not start. Each sweep finds them all again.
+    waiting_on: BTreeSet<(NodeName, AllocationId)>,
+    woken: BTreeSet<AllocationId>,
+    /// Those for which no other devices were found. They are not searched for again until something comes free.
+    unplaced: BTreeSet<AllocationId>,
+}
+
+impl DueStarts {
+    pub fn begin_round(&mut self) {
+        self.is_round = true;
+        self.waiting_on.clear();
+        self.edges.again.request();
+    }
+
+    pub fn note_freed(&mut self, freed: &Freed) {
+        if freed.time.is_some() {
+            self.unplaced.clear();
+        }
+        if freed.is_everywhere {
+            self.edges.again.request();
+        }
+        for node in freed.nodes.iter().take(if self.waiting_on.is_empty() { 0 } else { usize::MAX }) {
+            let on_node = (node.clone(), AllocationId(0))..=(node.clone(), AllocationId(u64::MAX));
+            self.woken.extend(self.waiting_on.range(on_node).map(|&(_, id)| id));
+        }
+    }
+
+    /// True if there may be more to do at once.
+    pub fn run(&mut self, view: &mut LedgerView, sessions: &NodeSessions, time: &Timekeeper, budget: Budget) -> bool {
+        budget.run(|| {
+            let now = view.now();
+            let changed = self.edges.next_new(view.ledger().booked_by_start(), now).or_else(|| self.woken.pop_first());
+            if let Some(id) = changed.or_else(|| view.agenda_mut().next_to_start()) {
+                self.act_on(view, sessions, time, id, false);
+            } else if let Some(id) = self.edges.next_again(view.ledger().booked_by_start(), now) {
+                self.act_on(view, sessions, time, id, self.is_round);
+            } else {
+                self.is_round = false;
+                return false;
+            }
+            true
+        })
+    }
+
+    fn act_on(
+        &mut self,
+        view: &mut LedgerView,
+        sessions: &NodeSessions,
+        time: &Timekeeper,
+        id: AllocationId,
+        is_round: bool,
+    ) {
+        let Some(booked) = view.ledger().allocation(id).cloned() else { return };
+        let Phase::Booked(placement) = &booked.phase else { return };
         let due_at = placement.window.start;
         if due_at > view.now() {
-            continue;
+            return;
         }
-        let cause = || cause_of_delay(view.ledger(), sessions, time, booked, due_at);
-        match due_action(view.ledger(), sessions, time, booked, due_at, is_round) {
-            DueAction::Start => view.decide_or_report(|transaction| start(transaction, id)),
+        let cause = || cause_of_delay(view.ledger(), sessions, time, &booked, due_at);
+        match due_action(view.ledger(), sessions, time, &booked, due_at, is_round) {
+            DueAction::Start => return view.decide_or_report(|transaction| start(transaction, id)),
             DueAction::StartLate => {
                 let cause = cause();
-                view.decide_or_report(|transaction| {
+                return view.decide_or_report(|transaction| {
                     waive_promise_once(transaction, id, cause)?;
                     start(transaction, id)
                 });
             }
             DueAction::Fail => {
                 let cause = cause();
-                view.decide_or_report(|transaction| fail_missed_window(transaction, sessions, id, cause));
+                return view.decide_or_report(|transaction| fail_missed_window(transaction, sessions, id, cause));
             }
-            DueAction::Repair => {
+            DueAction::Repair if !self.unplaced.contains(&id) => {
                 let cause = cause();
-                repair_booking(view, sessions, id, cause, Urgency::MayBreakPromise);
+                if repair_booking(view, sessions, id, cause, Urgency::MayBreakPromise) == Repaired::NoRoom {
+                    self.unplaced.insert(id);
+                }
             }
-            DueAction::Wait => {}
+            DueAction::Repair | DueAction::Wait => {}
         }
+        work::count(Work::Lookup, placement.shares.len());
+        self.waiting_on.extend(placement.shares.iter().map(|share| (share.node.clone(), id)));
     }
 }
 

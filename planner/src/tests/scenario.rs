@@ -129,7 +129,10 @@ impl Scenario {
     pub fn edit_policy(&mut self, edit: impl FnOnce(&mut Policy)) {
         let mut policy = self.committed.policy().clone();
         edit(&mut policy);
-        self.write_and_settle(|scheduler, write| scheduler.set_policy(write, policy)).unwrap();
+        self.write_and_settle(|scheduler, write| {
+            let begun = scheduler.set_policy(write, policy);
+            finish(scheduler, begun).unwrap();
+        });
     }
 
     pub fn set_policy(&mut self, file: &str) {
@@ -208,7 +211,10 @@ impl Scenario {
         node: &str,
         operation: NodeOperation,
     ) -> Result<Vec<AllocationId>, SchedulerError> {
-        self.write_and_settle(|scheduler, write| scheduler.operate_on_node(write, &node.parse().unwrap(), operation))
+        self.write_and_settle(|scheduler, write| {
+            let begun = scheduler.operate_on_node(write, &node.parse().unwrap(), operation);
+            finish(scheduler, begun)
+        })
     }
 
     pub fn end(&mut self, id: AllocationId, cause: EndingCause, code: Option<u8>) {
@@ -361,6 +367,20 @@ impl Scenario {
         let notices = self.scheduler.take_notices();
         assert!(!notices.iter().any(|notice| notice.contains("refused")), "{notices:?}");
         busy || !entries.is_empty()
+    }
+}
+
+/// Takes all the steps of an operator's command. Returns the allocations that it affected.
+pub fn finish(
+    scheduler: &mut Scheduler,
+    mut progress: Result<Progress, SchedulerError>,
+) -> Result<Vec<AllocationId>, SchedulerError> {
+    loop {
+        match progress? {
+            Progress::Unfinished(task) => progress = scheduler.resume(task),
+            Progress::NodeOperated { affected, .. } => return Ok(affected),
+            Progress::PolicySet(_) => return Ok(Vec::new()),
+        }
     }
 }
 

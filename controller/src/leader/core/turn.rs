@@ -12,7 +12,7 @@ use super::agents::{CurrentSessions, SessionEvent, SessionId};
 use super::command::{Command, Reply, Request};
 use super::commit_queue::CommitItem;
 use super::user_lines::UserLines;
-use super::users::{self, Outcome};
+use super::users::{self, Outcome, UserCommand};
 use crate::clocks::LeaderClock;
 use crate::state::{Decision, Proposer};
 
@@ -136,10 +136,7 @@ impl<T> Leader<T> {
             true
         });
         let mut user_lines = std::mem::take(&mut self.user_lines);
-        let mut execute = |request| {
-            self.execute(request, &mut batch, &mut emit);
-            None
-        };
+        let mut execute = |request| self.execute(request, &mut batch, &mut emit);
         budget.share().run(|| user_lines.serve_next(&mut execute) && has_time());
         self.user_lines = user_lines;
 
@@ -149,7 +146,13 @@ impl<T> Leader<T> {
         if self.has_queued_commands() { Span::ZERO } else { next_tick }
     }
 
-    fn execute(&mut self, request: Request<T>, batch: &mut Batch<T>, emit: &mut impl FnMut(TurnOutput<T>)) {
+    /// Returns what is left of a command that takes several steps.
+    fn execute(
+        &mut self,
+        request: Request<T>,
+        batch: &mut Batch<T>,
+        emit: &mut impl FnMut(TurnOutput<T>),
+    ) -> Option<Request<T>> {
         let Request { command, action, reply_to } = request;
         let action = action.map(|action| *action);
         // Its reply costs about as much as a change.
@@ -157,6 +160,11 @@ impl<T> Leader<T> {
         match command {
             Command::User(command) => {
                 let (result, work) = command.execute(&mut self.scheduler);
+                if let Ok(Outcome::Unfinished(task)) = result {
+                    let made_entries = self.collect_entries(batch, work, action.clone());
+                    let action = action.filter(|_| !made_entries).map(Box::new);
+                    return Some(Request { command: UserCommand::Resume(task).into(), action, reply_to });
+                }
                 let made_entries = self.collect_entries(batch, work, action);
                 // Even a refusal waits, since it may rest on an entry in flight.
                 batch.on_commit.push(Reply { reply_to, result, needs_leadership_check: !made_entries });
@@ -170,6 +178,7 @@ impl<T> Leader<T> {
                 replies.push(Reply { reply_to, result, needs_leadership_check: false });
             }
         }
+        None
     }
 
     /// Moves the scheduler's new entries to the batch. Returns whether there were any.

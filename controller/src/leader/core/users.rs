@@ -5,8 +5,8 @@ use berth_ledger::{
     UserName,
 };
 use berth_planner::{
-    NewEnd, NodeOperation, PlanContext, RequeueInput, Scheduler, SchedulerError, StepLayout, SubmissionDraft,
-    WriteContext, WriteResult,
+    NewEnd, NodeOperation, PlanContext, Progress, RequeueInput, Scheduler, SchedulerError, StepLayout, SubmissionDraft,
+    Task, WriteContext, WriteResult,
 };
 use berth_proto::convert::step_parts;
 use berth_proto::v1;
@@ -93,6 +93,8 @@ pub enum UserCommand {
         write: WriteContext,
         policy: Policy,
     },
+    /// What is left of an operator's command.
+    Resume(Task),
     SetGraph {
         write: WriteContext,
         graph: Graph,
@@ -131,12 +133,24 @@ pub enum Outcome {
         written: WriteResult,
         affected: Vec<AllocationId>,
     },
+    /// The leader takes this up again, and never passes it on.
+    Unfinished(Task),
     RemovalChecked {
         is_retry: bool,
     },
     Planned(Box<v1::Allocation>),
     /// The nodes that have not yet stored the allocation's present deadline.
     NodesWithoutDeadline(Vec<NodeName>),
+}
+
+impl From<Progress> for Outcome {
+    fn from(progress: Progress) -> Self {
+        match progress {
+            Progress::PolicySet(written) => Self::Written(written),
+            Progress::NodeOperated { written, affected } => Self::NodeOperated { written, affected },
+            Progress::Unfinished(task) => Self::Unfinished(task),
+        }
+    }
 }
 
 impl UserCommand {
@@ -157,6 +171,7 @@ impl UserCommand {
             | Self::CheckNodeRemoval { write, .. }
             | Self::SetPolicy { write, .. }
             | Self::SetGraph { write, .. }
+            | Self::Resume(Task { write, .. })
             | Self::AcceptTime { write } => Some(&write.user),
             Self::Plan { user, .. } => Some(user),
             Self::FindNodesWithoutDeadline { .. } | Self::Barrier => None,
@@ -200,16 +215,13 @@ impl UserCommand {
                 scheduler.record_refusal(&write, SchedulerError::NotLive(id)).map(Outcome::Written)
             }
             Self::OperateOnNode { write, node, operation } => {
-                scheduler.operate_on_node(&write, &node, operation).map(|affected| {
-                    let record = scheduler.ledger().idempotency_record(write.key_digest());
-                    let written = WriteResult { allocation: record.and_then(|record| record.allocation), step: 0 };
-                    Outcome::NodeOperated { written, affected }
-                })
+                scheduler.operate_on_node(&write, &node, operation).map(Outcome::from)
             }
             Self::CheckNodeRemoval { write, node } => {
                 scheduler.check_removal(&write, &node).map(|is_new| Outcome::RemovalChecked { is_retry: !is_new })
             }
-            Self::SetPolicy { write, policy } => scheduler.set_policy(&write, policy).map(Outcome::Written),
+            Self::SetPolicy { write, policy } => scheduler.set_policy(&write, policy).map(Outcome::from),
+            Self::Resume(task) => scheduler.resume(task).map(Outcome::from),
             Self::SetGraph { write, graph } => scheduler.set_graph(&write, graph).map(Outcome::Written),
             Self::AcceptTime { write } => scheduler.accept_time(&write).map(Outcome::Written),
             Self::Plan { user, is_operator, draft } => {

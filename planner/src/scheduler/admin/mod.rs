@@ -2,8 +2,13 @@
 
 mod maintenance;
 mod nodes;
+mod operation;
 mod policy;
+mod progress;
+mod resume;
 
-pub use nodes::NodeOperation;
 pub(super) use nodes::{check_removal, confirm_resume, operate_on_node};
+pub use operation::NodeOperation;
 pub(super) use policy::{set_graph, set_policy};
+pub use progress::{Progress, Task};
+pub(super) use resume::resume;

@@ -8,7 +8,9 @@ use berth_ledger::{
     Transaction,
 };
 
-use super::maintenance::{MaintenanceWindow, book_maintenance};
+use super::maintenance::{MaintenanceWindow, book_maintenance, move_aside, too_many_in_the_way};
+use super::operation::NodeOperation;
+use super::progress::{NodeStage, NodeTask, Progress, Rest};
 use crate::error::{SchedulerError, StateError, UnfinishedError};
 use crate::reservation::running_reservation;
 use crate::scheduler::idempotency::{
@@ -16,33 +18,12 @@ use crate::scheduler::idempotency::{
 };
 use crate::scheduler::lifecycle::{give_up_on_silent_nodes, stop};
 use crate::scheduler::node_condition::{edit_condition, node_is};
-use crate::scheduler::repair::move_bookings_off;
+use crate::scheduler::repair::{bookings_on, move_off_if_unfit, swap_faulty_gpus};
 use crate::scheduler::sessions::NodeSessions;
 use crate::scheduler::view::LedgerView;
 
 /// How much of an unknown GPU's name an error repeats.
 const MAX_ECHOED_CHARS: usize = 100;
-
-/// `gpu` is a UUID or an index. `None` means the whole node.
-#[derive(Clone, Debug)]
-pub enum NodeOperation {
-    Drain {
-        gpu: Option<String>,
-        reason: String,
-    },
-    /// Drains for one window only, which is booked in the calendar. No `start` means now.
-    DrainFor {
-        gpu: Option<String>,
-        reason: String,
-        start: Option<Time>,
-        until: Time,
-    },
-    Resume {
-        gpu: Option<String>,
-    },
-    DeclareDead,
-    Remove,
-}
 
 /// An operation takes several entries. The key goes in the last, so that a retry finishes what a failover cut short.
 pub fn operate_on_node(
@@ -51,28 +32,58 @@ pub fn operate_on_node(
     write: &WriteContext,
     name: &NodeName,
     operation: NodeOperation,
-) -> Result<Vec<AllocationId>, SchedulerError> {
-    if is_key_used(view.ledger(), write) {
-        return write_once(view, write, |_| Ok(WriteResult::default())).map(|_| Vec::new());
+) -> Result<Progress, SchedulerError> {
+    let task = NodeTask {
+        name: name.clone(),
+        operation,
+        affected: Vec::new(),
+        stage: NodeStage::Repair,
+        bookings: Vec::new(),
+    };
+    begin(view, sessions, write.clone(), task)
+}
+
+/// `task.affected` has what an earlier pass of the same command has moved.
+fn begin(
+    view: &mut LedgerView,
+    sessions: &mut NodeSessions,
+    write: WriteContext,
+    mut task: NodeTask,
+) -> Result<Progress, SchedulerError> {
+    if is_key_used(view.ledger(), &write) {
+        let written = write_once(view, &write, |_| Ok(WriteResult::default()))?;
+        return Ok(Progress::NodeOperated { written, affected: task.affected });
     }
-    let checked = check_operation(view.ledger(), sessions, name, &operation);
-    let (node, gpu) = match (&operation, checked) {
+    let name = &task.name;
+    let checked = check_operation(view.ledger(), sessions, name, &task.operation);
+    let (node, gpu) = match (&task.operation, checked) {
         // Its one entry has the key, so a retry can be told its own cause.
         (NodeOperation::DrainFor { .. }, Ok(target)) => target,
-        (_, checked) => decide_unless_refused(view, write, |_| checked)?,
+        (_, checked) => decide_unless_refused(view, &write, |_| checked)?,
     };
     let affected = holders_of(view.ledger(), name, gpu.as_ref());
 
-    match &operation {
+    match &task.operation {
         &NodeOperation::DrainFor { ref reason, start, until, .. } => {
-            view.notify(format!("operator {} asks for node {name}: {operation:?}", write.user));
             let window = MaintenanceWindow { node: &node, gpu: gpu.as_ref(), start, until, reason };
-            return book_maintenance(view, sessions, write, window);
+            let last_time = if let NodeStage::Clear { count, .. } = task.stage { count } else { usize::MAX };
+            if let Some((maintenance, bookings)) = too_many_in_the_way(view, &write, &window, last_time) {
+                let task =
+                    NodeTask { stage: NodeStage::Clear { maintenance, count: bookings.len() }, bookings, ..task };
+                return Ok(Progress::unfinished(write, Rest::Node(task)));
+            }
+            view.notify(format!("operator {} asks for node {name}: {:?}", write.user, task.operation));
+            let (written, moved) = book_maintenance(view, sessions, &write, &window)?;
+            let affected = written.allocation.into_iter().chain(task.affected).chain(moved).collect();
+            return Ok(Progress::NodeOperated { written, affected });
         }
         NodeOperation::Drain { reason, .. } => view.decide(|transaction| {
             edit_condition(transaction, name, |condition| condition.add_drain(gpu.clone(), reason))
         })?,
-        NodeOperation::Resume { .. } => view.decide(|transaction| clear_drain(transaction, name, gpu.clone()))?,
+        NodeOperation::Resume { .. } => view.decide(|transaction| {
+            clear_drain(transaction, name, gpu.clone())?;
+            end_maintenance(transaction, sessions, &write, &affected, gpu.is_some())
+        })?,
         NodeOperation::DeclareDead => {
             let (surviving, ending): (Vec<_>, Vec<_>) =
                 affected.iter().partition(|&&id| survives_node_death(view.ledger(), id, name));
@@ -81,19 +92,52 @@ pub fn operate_on_node(
         }
         NodeOperation::Remove => declare_dead(view, sessions, name, &affected)?,
     }
-    move_bookings_off(view, sessions, name, false);
+    swap_faulty_gpus(view, sessions, name);
+    (task.bookings, task.affected, task.stage) = (bookings_on(view.ledger(), name), affected, NodeStage::Repair);
+    take_step(view, sessions, write, task)
+}
 
-    let finished = view.decide(|transaction| {
-        match operation {
-            NodeOperation::Resume { .. } => end_maintenance(transaction, sessions, write, &affected, gpu.is_some())?,
-            NodeOperation::Remove => remove(transaction, sessions, name)?,
-            _ => {}
+/// Deals with one booking, or finishes the operation if none is left.
+pub(super) fn take_step(
+    view: &mut LedgerView,
+    sessions: &mut NodeSessions,
+    write: WriteContext,
+    mut task: NodeTask,
+) -> Result<Progress, SchedulerError> {
+    view.agenda_mut().set_clearing(write.key_digest(), false);
+    let is_removal = matches!(task.operation, NodeOperation::Remove);
+    // Between two steps a retry may have finished it, or a dead node may have returned or been removed.
+    if is_key_used(view.ledger(), &write) || is_removal && !node_is(view.ledger(), &task.name, |node| node.dead) {
+        return begin(view, sessions, write, task);
+    }
+    match (task.bookings.pop(), &task.stage) {
+        (Some(id), NodeStage::Repair) => move_off_if_unfit(view, sessions, id, &task.name),
+        (Some(id), NodeStage::Fail) => view
+            .decide(|transaction| fail_if_on(transaction, sessions, id, &task.name))
+            .map_err(UnfinishedError::PartlyDone)?,
+        (Some(id), NodeStage::Clear { maintenance, .. }) => {
+            let has_moved = move_aside(view, sessions, &write, id, maintenance)?;
+            view.agenda_mut().set_clearing(write.key_digest(), true);
+            task.affected.extend(has_moved.then_some(id));
         }
-        record_key(transaction, write, WriteResult::default())
-    });
-    finished.map_err(UnfinishedError::PartlyDone)?;
-    view.notify(format!("operator {} ordered for node {name}: {operation:?}", write.user));
-    Ok(affected)
+        (None, NodeStage::Clear { .. }) => return begin(view, sessions, write, task),
+        (None, NodeStage::Repair) if is_removal => {
+            (task.bookings, task.stage) = (bookings_on(view.ledger(), &task.name), NodeStage::Fail);
+        }
+        (None, NodeStage::Repair | NodeStage::Fail) => {
+            let (NodeTask { name, operation, affected, .. }, written) = (task, WriteResult::default());
+            let finished = view.decide(|transaction| {
+                if is_removal {
+                    remove(transaction, sessions, &name)?;
+                }
+                record_key(transaction, &write, written)
+            });
+            finished.map_err(UnfinishedError::PartlyDone)?;
+            view.notify(format!("operator {} ordered for node {name}: {operation:?}", write.user));
+            return Ok(Progress::NodeOperated { written, affected });
+        }
+    }
+    Ok(Progress::unfinished(write, Rest::Node(task)))
 }
 
 pub fn check_removal(
@@ -158,7 +202,7 @@ fn find_gpu(node: &Node, wanted: &str) -> Result<GpuUuid, SchedulerError> {
 fn holders_of(ledger: &Ledger, node: &NodeName, gpu: Option<&GpuUuid>) -> Vec<AllocationId> {
     let holds_it = |holder: &Allocation| {
         holder.placement().is_some_and(|placement| {
-            let mut gpus = placement.shares.iter().flat_map(|share| &share.gpus);
+            let mut gpus = placement.share_index(node).into_iter().flat_map(|at| &placement.shares[at].gpus);
             gpu.is_none_or(|uuid| gpus.any(|held| held.uuid == *uuid))
         })
     };
@@ -230,14 +274,25 @@ fn declare_dead(
     Ok(())
 }
 
-/// Fails whatever could not be moved off the node, and takes the node out of the ledger.
+/// Fails whatever still holds part of the node, and takes the node out of the ledger.
 fn remove(transaction: &mut Transaction, sessions: &NodeSessions, name: &NodeName) -> Result<(), ApplyError> {
     for id in Vec::from_iter(transaction.ledger().holders(name).map(|holder| holder.id)) {
-        // It may have ended with its reservation.
-        if transaction.ledger().live(id)?.is_live() {
-            let reason = format!("node {name} was removed, and no other had room in its window");
-            stop(transaction, sessions, id, Outcome::new(EndState::NodeFail, reason))?;
-        }
+        fail_if_on(transaction, sessions, id, name)?;
     }
     transaction.apply(Change::RemoveNode(name.clone()))
+}
+
+/// It may have moved since it was listed, or have ended with its reservation.
+fn fail_if_on(
+    transaction: &mut Transaction,
+    sessions: &NodeSessions,
+    id: AllocationId,
+    name: &NodeName,
+) -> Result<(), ApplyError> {
+    let holder = transaction.ledger().allocation(id).filter(|holder| holder.is_live());
+    if holder.and_then(|holder| holder.placement()?.share_index(name)).is_none() {
+        return Ok(());
+    }
+    let reason = format!("node {name} was removed, and no other had room in its window");
+    stop(transaction, sessions, id, Outcome::new(EndState::NodeFail, reason))
 }

@@ -5,6 +5,7 @@
 
 use std::collections::BTreeSet;
 
+use berth_ledger::work::{self, Work};
 use berth_ledger::{Allocation, AllocationId, Exit, Kind, Ledger, NodeName, Phase, Share};
 
 use crate::error::UnfinishedError;
@@ -38,7 +39,8 @@ pub fn awaits_any_node(ledger: &Ledger, sessions: &NodeSessions) -> bool {
 
 /// The nodes that are unreconciled, and may still report.
 fn expected_nodes(ledger: &Ledger) -> impl Iterator<Item = &NodeName> {
-    ledger.fleet().nodes().filter(|node| node.condition.is_awaited_after_restore()).map(|node| &node.spec.name)
+    let nodes = ledger.fleet().nodes().inspect(|_| work::count(Work::Hold, 1));
+    nodes.filter(|node| node.condition.is_awaited_after_restore()).map(|node| &node.spec.name)
 }
 
 pub fn is_from_backup(ledger: &Ledger, allocation: &Allocation) -> bool {

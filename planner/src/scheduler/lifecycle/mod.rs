@@ -19,4 +19,4 @@ pub(super) use outcome::reported_outcome;
 pub(super) use release::{held_until, release_without_record};
 pub(super) use retry::{retry_if_due, with_requeue};
 pub(super) use start::{awaits_launch, first_unlaunched_node, is_ready_to_start, start, started_on};
-pub(super) use stop::{apply_known_result, apply_reports, give_up_on_silent_nodes, stop};
+pub(super) use stop::{apply_known_result, apply_reports, give_up_on_silent_nodes, stop, stop_job_inside};

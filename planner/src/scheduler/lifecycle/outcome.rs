@@ -1,6 +1,7 @@
 //! Works out from its nodes' reports whether a running allocation has ended, and in which state.
 
 use berth_ledger::planted::{Fault, is_planted};
+use berth_ledger::work::{self, Work};
 use berth_ledger::{Allocation, EndState, Exit, Ledger, LedgerHeader, NodeName, Outcome, Run, Span, Time};
 
 use super::after_restore;
@@ -18,6 +19,7 @@ pub fn reported_outcome(
     allocation: &Allocation,
     run: &Run,
 ) -> Option<Outcome> {
+    work::count(Work::Lookup, run.placement.shares.len());
     let nodes = run.placement.shares.iter().map(|share| &share.node);
     let reports = Vec::from_iter(nodes.filter_map(|node| Some((node, sessions.report(node, allocation)?))));
     // The ledger that a restore replaced may have decided already.

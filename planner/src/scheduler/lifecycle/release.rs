@@ -1,8 +1,7 @@
 //! Frees a stopped allocation's devices, node by node, as each confirms that nothing of it is left.
 
-use std::collections::BTreeSet;
-
 use berth_ledger::planted::{Fault, is_planted};
+use berth_ledger::work::{self, Work};
 use berth_ledger::{
     Action, Allocation, ApplyError, EndState, Kind, LedgerHeader, NodeName, Outcome, Run, Share, Time, Transaction,
     Usage,
@@ -21,12 +20,16 @@ pub(super) fn release_clear_nodes(
     outcome: &Outcome,
 ) -> Result<(), ApplyError> {
     let id = allocation.id;
-    let shares_inside = transaction.ledger().jobs_inside(id).flat_map(|job| job.held_shares());
-    let still_used = BTreeSet::from_iter(shares_inside.map(|share| share.node.clone()));
-    for Share { node, .. } in run.unreleased_shares().filter(|share| !still_used.contains(&share.node)) {
+    let has_jobs_inside = transaction.ledger().placed_inside(id).next().is_some();
+    for Share { node, .. } in run.unreleased_shares() {
+        work::count(Work::Lookup, 1);
         let ledger = transaction.ledger();
         let is_clear = sessions.reports(node, allocation).all(|report| report.released);
+        let is_in_use = || has_jobs_inside && ledger.placed_inside_on(id, node).next().is_some();
         let dead_node = ledger.fleet().node(node.as_str()).filter(|node| node.condition.dead);
+        if (is_clear || dead_node.is_some() || is_planted(Fault::FalseRelease)) && is_in_use() {
+            continue;
+        }
         if is_clear && let Some(report) = sessions.report(node, allocation) {
             let release = release_as_reported(ledger.header(), sessions, node, report, run, outcome);
             transaction.update(id, release)?;

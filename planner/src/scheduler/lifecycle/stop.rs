@@ -1,5 +1,7 @@
 //! Ends allocations: by an order, because their nodes report an ending, or because their nodes are silent.
 
+use std::collections::BTreeSet;
+
 use berth_ledger::{Action, AllocationId, ApplyError, EndState, Kind, Ledger, Node, Outcome, Phase, Transaction};
 
 use super::outcome::reported_outcome;
@@ -8,9 +10,12 @@ use super::retry::{retry_if_due, with_requeue};
 use super::start::{confirm_later_end, confirm_launch};
 use super::steps::apply_step_reports;
 use super::{after_restore, renewals};
+use crate::scheduler::node_condition::node_is;
 use crate::scheduler::sessions::NodeSessions;
 
-/// Stops an allocation with its tasks or the jobs inside it, and releases the nodes that are known to be clear already.
+/// Stops an allocation with its tasks, and releases the nodes that are known to be clear already.
+///
+/// The jobs inside a reservation may be too many for one entry, so `reservations::empty_ended` stops them.
 pub fn stop(
     transaction: &mut Transaction,
     sessions: &NodeSessions,
@@ -18,12 +23,18 @@ pub fn stop(
     outcome: Outcome,
 ) -> Result<(), ApplyError> {
     stop_members(transaction, sessions, id, &outcome)?;
+    // One that has not started gives up its devices at once, so nothing may stay booked on them.
+    if transaction.ledger().live(id)?.run().is_none() {
+        for job in Vec::from_iter(transaction.ledger().placed_inside(id).map(|job| job.id)) {
+            stop_job_inside(transaction, sessions, id, job)?;
+        }
+    }
     let outcome = with_requeue(transaction.ledger().live(id)?, outcome);
     transaction.update(id, Action::Stop(outcome))?;
     apply_reports(transaction, sessions, id)
 }
 
-/// Stops an array's tasks, or the jobs inside a reservation. Those that have not started go first.
+/// Stops an array's tasks. Those that have not started go first.
 fn stop_members(
     transaction: &mut Transaction,
     sessions: &NodeSessions,
@@ -32,28 +43,35 @@ fn stop_members(
 ) -> Result<(), ApplyError> {
     let ledger = transaction.ledger();
     let tasks = ledger.tasks_of(id).filter_map(|(_, task)| ledger.allocation(task));
-    let members = tasks.chain(ledger.jobs_inside(id));
-    let mut members = Vec::from_iter(members.map(|member| (member.run().is_some(), member.id)));
-    members.sort_unstable();
-    let parent = ledger.live(id)?;
-    let is_array = parent.progress.is_some();
-    let is_time_up = parent.deadline().is_some_and(|deadline| deadline <= ledger.header().time);
-
-    for (_, member_id) in members {
-        apply_known_result(transaction, sessions, member_id)?;
-        let member = transaction.ledger().live(member_id)?;
-        if member.outcome().is_some() {
-            continue;
+    let mut tasks = Vec::from_iter(tasks.map(|task| (task.run().is_some(), task.id)));
+    tasks.sort_unstable();
+    for (_, task) in tasks {
+        apply_known_result(transaction, sessions, task)?;
+        if transaction.ledger().live(task)?.outcome().is_none() {
+            stop(transaction, sessions, task, outcome.clone())?;
         }
-        let member_outcome = if is_array {
-            outcome.clone()
-        } else {
-            let end_state = if is_time_up && member.run().is_some() { EndState::Timeout } else { EndState::Cancelled };
-            Outcome { ordered_in: outcome.ordered_in, ..Outcome::new(end_state, format!("reservation {id} has ended")) }
-        };
-        stop(transaction, sessions, member_id, member_outcome)?;
     }
     Ok(())
+}
+
+/// Stops a job because its reservation ends, unless it has ended by itself.
+pub fn stop_job_inside(
+    transaction: &mut Transaction,
+    sessions: &NodeSessions,
+    reservation: AllocationId,
+    id: AllocationId,
+) -> Result<(), ApplyError> {
+    apply_known_result(transaction, sessions, id)?;
+    let ledger = transaction.ledger();
+    let (job, outer) = (ledger.live(id)?, ledger.allocation(reservation));
+    if job.outcome().is_some() {
+        return Ok(());
+    }
+    let is_time_up = outer.and_then(|outer| outer.deadline()).is_some_and(|deadline| deadline <= ledger.header().time);
+    let end_state = if is_time_up && job.run().is_some() { EndState::Timeout } else { EndState::Cancelled };
+    let ordered_in = outer.and_then(|outer| outer.outcome()).map(|outcome| outcome.ordered_in).unwrap_or_default();
+    let outcome = Outcome { ordered_in, ..Outcome::new(end_state, format!("reservation {reservation} has ended")) };
+    stop(transaction, sessions, id, outcome)
 }
 
 /// Brings an allocation up to date with what its nodes have reported.
@@ -112,7 +130,11 @@ pub fn give_up_on_silent_nodes(
     }
     // Stopping it may have released that node.
     if first_silent_node(transaction.ledger(), id).is_some() {
-        for job in Vec::from_iter(transaction.ledger().jobs_inside(id).map(|job| job.id)) {
+        let ledger = transaction.ledger();
+        let silent = ledger.live(id)?.held_shares().filter(|share| node_is(ledger, &share.node, |node| node.silent));
+        let jobs = silent.flat_map(|share| ledger.placed_inside_on(id, &share.node));
+        for job in BTreeSet::from_iter(jobs.map(|job| job.id)) {
+            stop_job_inside(transaction, sessions, id, job)?;
             give_up_on_silent_nodes(transaction, sessions, job)?;
         }
         transaction.update(id, Action::Abandon { replace_files: true })?;

@@ -1,8 +1,7 @@
 //! Makes the first entries of a cluster's life, after `init` or `restore`.
 
 use berth_ledger::{
-    Action, Allocation, AllocationId, ApplyError, Change, Epoch, ExceptionCause, JobHold, LedgerHeader, Phase, Span,
-    Transaction,
+    Action, AllocationId, ApplyError, Change, Epoch, ExceptionCause, JobHold, LedgerHeader, Phase, Span, Transaction,
 };
 
 use crate::scheduler::node_condition::edit_condition;
@@ -12,7 +11,7 @@ use crate::scheduler::view::LedgerView;
 
 /// More ids than any cluster issues, so that a restored one skips every id given out since its backup.
 const IDS_PER_MILLISECOND: u64 = 100;
-const HOLDS_PER_ENTRY: usize = 1000;
+const ITEMS_PER_ENTRY: usize = 1000;
 
 pub fn begin_epoch_if_new(view: &mut LedgerView, sessions: &mut NodeSessions, utc: MajorityUtc, entropy: u16) {
     let header = view.ledger().header().clone();
@@ -28,37 +27,31 @@ pub fn begin_epoch_if_new(view: &mut LedgerView, sessions: &mut NodeSessions, ut
     };
     let next_id = AllocationId(header.next_id.0 + skipped_ids);
     let nodes = Vec::from_iter(view.ledger().fleet().nodes().map(|node| node.spec.name.clone()));
-    hold_queued_jobs(view);
-    let allocations = Vec::from_iter(view.ledger().allocations_from(AllocationId(0)).cloned());
+    let ids = Vec::from_iter(view.ledger().allocations_from(AllocationId(0)).map(|allocation| allocation.id));
 
-    view.decide_or_report(|transaction| {
-        transaction.apply(Change::BeginEpoch { epoch, next_id })?;
-        for name in &nodes {
-            edit_condition(transaction, name, |condition| {
-                condition.unreconciled = true;
-                condition.silent = true;
-                condition.expected_back = true;
-                condition.silent_for = Span::ZERO;
-                condition.lost = false;
-                condition.last_heard.get_or_insert(header.time);
-            })?;
-        }
-        allocations.iter().try_for_each(|allocation| mark_restored(transaction, allocation))
-    });
-    nodes.iter().for_each(|name| sessions.restart_silence(name));
-}
-
-/// A million holds would be too many for one entry. These entries keep the backup's time and come before the new epoch,
-/// so a leader that takes over among them starts again from the same header.
-fn hold_queued_jobs(view: &mut LedgerView) {
-    let needs_hold =
-        |job: &Allocation| job.phase == Phase::Queued && job.submission.kind.is_job() && job.held.is_none();
-    let jobs = view.ledger().allocations_from(AllocationId(0)).filter(|job| needs_hold(job));
-    for ids in Vec::from_iter(jobs.map(|job| job.id)).chunks(HOLDS_PER_ENTRY) {
-        view.decide_at_or_report(view.ledger().header().time, |transaction| {
-            ids.iter().try_for_each(|&id| transaction.update(id, hold_as_restored()))
+    // All this would be too much for one entry. These keep the backup's time and come before the new epoch, so a leader
+    // that takes over among them starts again from the same header.
+    for ids in ids.chunks(ITEMS_PER_ENTRY) {
+        view.decide_at_or_report(header.time, |transaction| {
+            ids.iter().try_for_each(|&id| mark_restored(transaction, id))
         });
     }
+    for names in nodes.chunks(ITEMS_PER_ENTRY) {
+        view.decide_at_or_report(header.time, |transaction| {
+            names.iter().try_for_each(|name| {
+                edit_condition(transaction, name, |condition| {
+                    condition.unreconciled = true;
+                    condition.silent = true;
+                    condition.expected_back = true;
+                    condition.silent_for = Span::ZERO;
+                    condition.lost = false;
+                    condition.last_heard.get_or_insert(header.time);
+                })
+            })
+        });
+    }
+    view.decide_or_report(|transaction| transaction.apply(Change::BeginEpoch { epoch, next_id }));
+    nodes.iter().for_each(|name| sessions.restart_silence(name));
 }
 
 fn hold_as_restored() -> Action {
@@ -66,8 +59,8 @@ fn hold_as_restored() -> Action {
 }
 
 /// Holds whatever could start again, and drops the steps of what runs, since the backup's list of them is out of date.
-fn mark_restored(transaction: &mut Transaction, allocation: &Allocation) -> Result<(), ApplyError> {
-    let id = allocation.id;
+fn mark_restored(transaction: &mut Transaction, id: AllocationId) -> Result<(), ApplyError> {
+    let allocation = transaction.ledger().live(id)?.clone();
     match &allocation.phase {
         Phase::Running(_) => transaction.update(id, Action::DropSteps),
         Phase::Releasing(_, outcome) if outcome.requeue && allocation.held.is_none() => {

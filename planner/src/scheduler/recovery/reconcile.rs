@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use berth_ledger::work::Budget;
 use berth_ledger::{AllocationId, Ledger, NodeName};
 
 use super::install::recover_attempt;
@@ -12,14 +13,16 @@ use crate::scheduler::lifecycle::after_restore::{
 use crate::scheduler::lifecycle::{apply_reports, started_on};
 use crate::scheduler::node_condition::edit_condition;
 use crate::scheduler::sessions::NodeSessions;
+use crate::scheduler::sweep::Sweep;
 use crate::scheduler::view::LedgerView;
 
 #[derive(Default)]
 pub struct Recovery {
     /// The unreconciled nodes that this leader has heard.
     heard: BTreeSet<NodeName>,
-    /// Those of them that have reported something since the last tick.
+    /// Those of them that have reported something that has yet to be taken in.
     with_news: BTreeSet<NodeName>,
+    again: Sweep<NodeName>,
     /// Every node that may still report had done so by the last round.
     all_have_answered: bool,
 }
@@ -33,15 +36,23 @@ impl Recovery {
         }
     }
 
-    /// A node is looked at when it has news. One that waits for other nodes is looked at again once a round.
-    pub fn reconcile_nodes(&mut self, view: &mut LedgerView, sessions: &NodeSessions, is_round: bool) {
-        let mut nodes = std::mem::take(&mut self.with_news);
-        if is_round {
-            nodes = self.heard.clone();
-            self.all_have_answered = !awaits_any_node(view.ledger(), sessions);
-            self.tell_view(view);
-        }
-        for name in nodes {
+    /// A node that waits for other nodes is looked at again once a round.
+    pub fn begin_round(&mut self, view: &mut LedgerView, sessions: &NodeSessions) {
+        self.again.request();
+        self.all_have_answered = !awaits_any_node(view.ledger(), sessions);
+        self.tell_view(view);
+    }
+
+    /// Until its news is taken in, a node counts as having answered and the ledger does not yet say what.
+    pub fn has_news(&self) -> bool {
+        !self.with_news.is_empty()
+    }
+
+    /// True if there may be more to do at once.
+    pub fn run(&mut self, view: &mut LedgerView, sessions: &NodeSessions, budget: Budget) -> bool {
+        budget.run(|| {
+            let waiting = || self.again.next(|rest| self.heard.range::<NodeName, _>(rest).next().cloned());
+            let Some(name) = self.with_news.pop_first().or_else(waiting) else { return false };
             if !is_unreconciled(view.ledger(), &name) {
                 self.finish(view, &name);
             } else if has_answered(view.ledger(), sessions, &name) && reconcile(view, sessions, &name) {
@@ -50,7 +61,8 @@ impl Recovery {
                     edit_condition(transaction, &name, |condition| condition.unreconciled = false)
                 });
             }
-        }
+            true
+        })
     }
 
     fn finish(&mut self, view: &mut LedgerView, node: &NodeName) {

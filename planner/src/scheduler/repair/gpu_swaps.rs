@@ -14,7 +14,7 @@ use crate::scheduler::view::LedgerView;
 const MAX_SWAPS: usize = 256;
 
 /// True if a running reservation still has a GPU on this node that is out of service.
-pub(super) fn swap_faulty_gpus(view: &mut LedgerView, sessions: &NodeSessions, name: &NodeName) -> bool {
+pub fn swap_faulty_gpus(view: &mut LedgerView, sessions: &NodeSessions, name: &NodeName) -> bool {
     let mut has_more = false;
     for (id, old) in faulty_gpus_of_reservations(view.ledger(), name) {
         let mut spares = spare_gpus(view.ledger(), view.now(), id, name, &old).into_iter();
@@ -72,7 +72,7 @@ fn swap(
     let unfit = FitError::GpuOutOfService { node: node.clone(), gpu: old.clone(), reason: String::new() };
     let cause = cause_of_unfit(ledger.fleet(), &unfit);
     let has_old = |job: &Allocation| job.held_shares().flat_map(|share| &share.gpus).any(|gpu| gpu.uuid == *old);
-    let mut jobs = Vec::from_iter(ledger.jobs_inside(id).filter(|job| has_old(job)).cloned());
+    let mut jobs = Vec::from_iter(ledger.placed_inside_on(id, node).filter(|job| has_old(job)).cloned());
     if jobs.iter().any(|job| job.run().is_some()) {
         return Err(MoveError::NoPlacement);
     }

@@ -8,5 +8,6 @@ mod gpu_swaps;
 pub(super) mod make_room;
 mod rebook;
 
-pub(super) use bookings::{move_bookings_off, repair_booking, repair_troubled_nodes};
-pub(super) use rebook::{Urgency, place_again, unbook_with_jobs_inside};
+pub(super) use bookings::{Repaired, Repairs, bookings_on, move_off_if_unfit, repair_booking};
+pub(super) use gpu_swaps::swap_faulty_gpus;
+pub(super) use rebook::{Urgency, place_again, place_jobs_inside, unbook_with_jobs_inside};

@@ -6,18 +6,17 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use berth_ledger::work::Meter;
 use berth_ledger::{
     Action, Allocation, AllocationId, ApplyError, DeviceHold, ExceptionCause, Ledger, MoveCause, Placement, Time,
     Transaction, Window,
 };
 
 use crate::placement::Placer;
+use crate::scheduler::budget::MAX_MOVING_WORK;
 use crate::scheduler::lifecycle::{MoveError, book, earliest_placement, plan_context};
 use crate::scheduler::sessions::NodeSessions;
 use crate::share::{GpuCaps, denied_access};
-
-/// Past this many, a repair displaces no more bookings. That bounds the size of its entry.
-const MAX_DISPLACED: usize = 1000;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Urgency {
@@ -32,8 +31,7 @@ pub fn unbook_with_jobs_inside(
     id: AllocationId,
     cause: MoveCause,
 ) -> Result<Vec<Arc<Allocation>>, ApplyError> {
-    let mut inside =
-        Vec::from_iter(transaction.ledger().jobs_inside(id).filter(|job| job.placement().is_some()).cloned());
+    let mut inside = Vec::from_iter(transaction.ledger().placed_inside(id).cloned());
     sort_for_rebooking(&mut inside);
     for id in inside.iter().map(|job| job.id).chain([id]) {
         transaction.update(id, Action::Unbook(cause))?;
@@ -61,6 +59,16 @@ pub fn place_again(
     } else {
         rebook_in_order(transaction, sessions, old.id, placement.clone(), cause, urgency)?;
     }
+    place_jobs_inside(transaction, sessions, inside, cause)
+}
+
+/// Once their reservation is booked again.
+pub fn place_jobs_inside(
+    transaction: &mut Transaction,
+    sessions: &NodeSessions,
+    inside: &[Arc<Allocation>],
+    cause: ExceptionCause,
+) -> Result<(), MoveError> {
     inside.iter().try_for_each(|job| place_again(transaction, sessions, job, &[], cause, Urgency::MayBreakPromise))
 }
 
@@ -90,7 +98,7 @@ fn rebook_in_order(
     urgency: Urgency,
 ) -> Result<(), MoveError> {
     let mut line = BTreeMap::from([((first_placement.window.start, first), first_placement)]);
-    let mut repaired = BTreeSet::new();
+    let (mut repaired, meter) = (BTreeSet::new(), Meter::start());
     while let Some(((_, id), old)) = line.pop_first() {
         repaired.insert(id);
         let allocation = transaction.ledger().live(id)?.clone();
@@ -99,10 +107,13 @@ fn rebook_in_order(
             if urgency == Urgency::WithinPromise {
                 return Err(MoveError::NoPlacement);
             }
-            let may_displace = repaired.len() + line.len() < MAX_DISPLACED && sessions.reaches_all(&old);
-            if may_displace
+            // Each that is displaced must be booked again in this entry, and will cost about what those so far have.
+            let cost_with =
+                |more: usize| meter.spent() / repaired.len() as u64 * (repaired.len() + line.len() + more) as u64;
+            if sessions.reaches_all(&old)
                 && let Some((shifted, displaced)) =
                     shift_on_same_devices(transaction.ledger(), &allocation, &old, &repaired)
+                && cost_with(displaced.len()) <= MAX_MOVING_WORK
                 && placement.as_ref().is_none_or(|free| shifted.window.start < free.window.start)
             {
                 for (other, its_placement) in displaced {

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use berth_ledger::work::Budget;
 use berth_ledger::{
     Action, Allocation, AllocationId, AllocationRecord, ClockOffset, Kind, Ledger, NodeName, Phase, Placement, Span,
     Time, Transaction, Window,
@@ -11,6 +12,7 @@ use super::permissions::find_manageable;
 use crate::admission::{admit, request_mut};
 use crate::bisect::largest_satisfying;
 use crate::error::{ExtendError, ExtendObstacle, SchedulerError, StateError};
+use crate::scheduler::budget::MAX_MOVING_WORK;
 use crate::scheduler::idempotency::{WriteContext, WriteResult, write_once};
 use crate::scheduler::lifecycle::plan_context;
 use crate::scheduler::repair::make_room::{displace, dry_run};
@@ -39,13 +41,20 @@ pub fn extend(
         if old.submission.kind != Kind::Maintenance {
             admit(plan_context(transaction), longer_by(&old, more, write), Some(&old))?;
         }
-        let try_extend = |transaction: &mut Transaction, more| extend_by(transaction, sessions, &old, placement, more);
-        let Err(blocker) = transaction.with_savepoint(|transaction| try_extend(transaction, more)) else {
+        let try_extend = |transaction: &mut Transaction, more, budget| {
+            extend_by(transaction, sessions, &old, placement, more, budget)
+        };
+        let budget = Budget::of(MAX_MOVING_WORK);
+        let Err(blocker) = transaction.with_savepoint(|transaction| try_extend(transaction, more, budget)) else {
             return Ok(WriteResult::of(id));
         };
 
+        // Each try gets half of what is left, so a try that moves too many leaves enough for the shorter ones.
+        let budget = Budget::of(MAX_MOVING_WORK / 2);
         let possible_s = largest_satisfying(0..=more.millis() / 1000, |seconds| {
-            dry_run(transaction, |transaction| try_extend(transaction, Span::from_secs(seconds)).is_ok())
+            dry_run(transaction, |transaction| {
+                try_extend(transaction, Span::from_secs(seconds), budget.share()).is_ok()
+            })
         });
         let obstacle = match old.request().options.within {
             _ if blocker != id => ExtendObstacle::Allocation(blocker),
@@ -91,11 +100,12 @@ fn extend_by(
     old: &Allocation,
     placement: &Placement,
     more: Span,
+    budget: Budget,
 ) -> Result<(), AllocationId> {
     let margin = if old.submission.kind.is_job() { placement.margin } else { Span::ZERO };
     let limit = Span::from_millis(placement.window.length().millis() - margin.millis()) + more;
     let extra = Window::starting(placement.window.end, more);
-    displace(transaction, sessions, old.id, placement, extra, |transaction| {
+    displace(transaction, sessions, old.id, placement, extra, budget, |transaction| {
         transaction.update(old.id, Action::Extend { limit })
     })
 }

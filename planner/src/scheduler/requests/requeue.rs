@@ -41,7 +41,7 @@ pub fn requeue(
     input: RequeueInput,
 ) -> Result<WriteResult, SchedulerError> {
     view.agenda_mut().schedule_report_checks([id]);
-    view.agenda_mut().note_capacity_freed();
+    view.agenda_mut().note_request_ready();
     write_once(view, write, |transaction| {
         for job in &input.jobs {
             let job = current_record(transaction.ledger(), job)?;

@@ -1,5 +1,7 @@
 //! Keeps a step of ledger time from cutting short the work that began while the time was disputed.
 
+use std::collections::BTreeSet;
+
 use berth_ledger::{
     Action, Allocation, AllocationId, ExceptionCause, Kind, MoveCause, Phase, Start, Time, Transaction, Window,
 };
@@ -19,9 +21,9 @@ pub(super) fn make_up_for_step(view: &mut LedgerView, sessions: &NodeSessions, s
             && allocation.submission.kind != Kind::Maintenance
             && !matches!(allocation.request().start, Start::At(_))
     };
-    // They come in order of id, so a reservation is extended before the jobs inside it.
-    let running = view.ledger().allocations_from(AllocationId(0)).filter(|live| began_in_dispute(live));
-    for id in Vec::from_iter(running.map(|running| running.id)) {
+    let running = view.ledger().started_by_end().iter().filter_map(|&(_, id)| view.ledger().allocation(id));
+    // In order of id, so that a reservation is extended before the jobs inside it.
+    for id in BTreeSet::from_iter(running.filter(|live| began_in_dispute(live)).map(|running| running.id)) {
         // The entry is dated before the step, since a window that has ended cannot be extended.
         let before_step = step.start.max(view.ledger().header().time);
         if view.decide_at(before_step, |transaction| extend_by_clock_step(transaction, sessions, id, step)).is_err() {

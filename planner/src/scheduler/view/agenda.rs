@@ -1,8 +1,11 @@
 //! The scheduler's to-do lists. Entries and inputs add to them, and each list is emptied by one stage of the tick.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
-use berth_ledger::{Allocation, AllocationDiff, AllocationId, Kind, Ledger, NodeName, Phase, Span, Time};
+use berth_ledger::{Allocation, AllocationDiff, AllocationId, KeyDigest, Kind, Ledger, NodeName, Phase, Span, Time};
+
+use super::freed::Freed;
+use crate::scheduler::lifecycle::after_restore::is_from_earlier_epoch;
 
 #[derive(Default)]
 pub struct Agenda {
@@ -14,8 +17,25 @@ pub struct Agenda {
     to_review: BTreeSet<AllocationId>,
     /// For `waiting`: when queued allocations can no longer meet their deadlines.
     deadline_cutoffs: BTreeSet<(Time, AllocationId)>,
+    /// For `windows`: bookings that were made or changed once their time had come.
+    to_start: BTreeSet<AllocationId>,
+    /// For `reservations`: those that have ended and may have jobs left.
+    to_empty: BTreeMap<AllocationId, Emptying>,
+    /// For `windows`, `repair` and `preemption`.
+    freed: Freed,
+    /// For `backfill`, which would fill the room again: the commands that are making room for a maintenance.
+    clearings: BTreeSet<KeyDigest>,
     /// For `backfill`.
     changes: BackfillTriggers,
+}
+
+/// How far the jobs inside a reservation have been stopped.
+#[derive(Clone, Copy)]
+pub struct Emptying {
+    /// The next job to look at, as [`Ledger::jobs_by_reservation`] has it.
+    pub next: (bool, AllocationId),
+    /// It began before a restore, so its held jobs may have run since the backup.
+    pub spares_held_jobs: bool,
 }
 
 /// What has happened since the last backfill pass began.
@@ -49,23 +69,48 @@ impl Agenda {
         self.troubled_nodes.extend(nodes);
     }
 
-    fn schedule_repair_of_all_nodes(&mut self, ledger: &Ledger) {
+    pub(super) fn schedule_repair_of_all_nodes(&mut self, ledger: &Ledger) {
         self.schedule_repairs(ledger.fleet().nodes().map(|node| node.spec.name.clone()));
     }
 
+    /// For a change that may give room to anything, anywhere.
     pub fn note_capacity_freed(&mut self) {
+        self.changes.capacity_freed = true;
+        self.freed.add_everything();
+    }
+
+    /// For a change that frees nothing, but after which a waiting request may be able to start.
+    pub fn note_request_ready(&mut self) {
         self.changes.capacity_freed = true;
     }
 
-    pub(super) fn watch_deadline(&mut self, ledger: &Ledger, id: AllocationId) {
-        if let Some(queued) = ledger.allocation(id)
-            && queued.phase == Phase::Queued
-            && let Some(deadline) = queued.request().options.deadline
-        {
-            let latest_start = deadline - queued.request().limit;
-            self.deadline_cutoffs.insert((latest_start + Span::from_millis(1), id));
+    /// The last leader may have freed something beside it, and not acted on that.
+    pub(super) fn note_nodes_in_doubt(&mut self, allocation: &Allocation) {
+        self.freed.nodes.extend(allocation.held_shares().take(1).map(|share| share.node.clone()));
+    }
+
+    pub fn set_clearing(&mut self, command: KeyDigest, is_clearing: bool) {
+        let _ = if is_clearing { self.clearings.insert(command) } else { self.clearings.remove(&command) };
+    }
+
+    /// Has the jobs inside it stopped, if it is a reservation that has ended.
+    pub(super) fn schedule_emptying(&mut self, ledger: &Ledger, allocation: &Allocation) {
+        if allocation.submission.kind == Kind::Reservation && allocation.outcome().is_some() {
+            let spares_held_jobs = is_from_earlier_epoch(ledger, allocation);
+            self.to_empty.insert(allocation.id, Emptying { next: (false, AllocationId(0)), spares_held_jobs });
         }
     }
+
+    pub(super) fn watch_deadline(&mut self, ledger: &Ledger, id: AllocationId, after: Time) {
+        let cutoff = ledger.allocation(id).and_then(|queued| deadline_cutoff(queued));
+        self.deadline_cutoffs.extend(cutoff.filter(|&(time, _)| time > after));
+    }
+}
+
+/// The first time at which a queued allocation can no longer meet its deadline.
+fn deadline_cutoff(allocation: &Allocation) -> Option<(Time, AllocationId)> {
+    let deadline = allocation.request().options.deadline.filter(|_| allocation.phase == Phase::Queued)?;
+    Some((deadline - allocation.request().limit + Span::from_millis(1), allocation.id))
 }
 
 /// Taking work.
@@ -78,21 +123,43 @@ impl Agenda {
         std::mem::take(&mut self.troubled_nodes)
     }
 
-    /// Schedules a review of each allocation that can no longer meet its deadline.
-    pub fn expire_deadlines(&mut self, now: Time) {
-        while let Some(&(cutoff, id)) = self.deadline_cutoffs.first()
-            && cutoff <= now
-        {
-            self.deadline_cutoffs.pop_first();
-            self.to_review.insert(id);
-        }
+    pub fn is_clearing(&self) -> bool {
+        !self.clearings.is_empty()
     }
 
-    pub fn next_to_review(&mut self) -> Option<AllocationId> {
+    pub fn has_starts(&self) -> bool {
+        !self.to_start.is_empty()
+    }
+
+    pub fn next_to_start(&mut self) -> Option<AllocationId> {
+        self.to_start.pop_first()
+    }
+
+    /// The reservations take turns, after the one given.
+    pub fn next_to_empty(&mut self, last: AllocationId) -> Option<(AllocationId, Emptying)> {
+        let (&id, _) = self.to_empty.range(AllocationId(last.0 + 1)..).next().or(self.to_empty.first_key_value())?;
+        self.to_empty.remove_entry(&id)
+    }
+
+    pub fn resume_emptying(&mut self, id: AllocationId, rest: Emptying) {
+        self.to_empty.entry(id).or_insert(rest);
+    }
+
+    pub fn take_freed(&mut self) -> Freed {
+        std::mem::take(&mut self.freed)
+    }
+
+    /// The next allocation that can no longer meet its deadline.
+    pub(super) fn next_past_deadline(&mut self, now: Time) -> Option<AllocationId> {
+        self.deadline_cutoffs.first().filter(|(cutoff, _)| *cutoff <= now)?;
+        self.deadline_cutoffs.pop_first().map(|(_, id)| id)
+    }
+
+    pub(super) fn next_to_review(&mut self) -> Option<AllocationId> {
         self.to_review.pop_first()
     }
 
-    pub fn has_reviews(&self) -> bool {
+    fn has_reviews(&self) -> bool {
         !self.to_review.is_empty()
     }
 
@@ -106,7 +173,9 @@ impl Agenda {
 
     /// Whether there is work that should not wait for the next round.
     pub fn has_urgent_work(&self) -> bool {
-        self.has_reviews() || !self.reported.is_empty() || self.changes.capacity_freed || self.changes.queue_changed
+        let are_lists_empty = self.reported.is_empty() && self.to_empty.is_empty();
+        let has_backfill = (self.changes.capacity_freed || self.changes.queue_changed) && !self.is_clearing();
+        self.has_reviews() || !are_lists_empty || !self.freed.is_empty() || has_backfill
     }
 }
 
@@ -126,7 +195,15 @@ impl Agenda {
         let was_booked = before.as_ref().is_some_and(|before| matches!(before.phase, Phase::Booked(_)));
         self.changes.queue_changed |= was_booked && !matches!(after.phase, Phase::Booked(_));
         let was_unheld = after.held.is_none() && before.as_ref().is_some_and(|before| before.held.is_some());
-        self.changes.capacity_freed |= was_unheld || gave_up_devices(diff);
+        self.changes.capacity_freed |= self.freed.add_change(ledger, diff) || was_unheld;
+        if matches!(&after.phase, Phase::Booked(placement) if placement.window.start <= ledger.header().time) {
+            self.to_start.insert(after.id);
+        }
+        if let Some(old) =
+            before.as_deref().and_then(deadline_cutoff).filter(|&old| Some(old) != deadline_cutoff(after))
+        {
+            self.deadline_cutoffs.remove(&old);
+        }
 
         if affects_dependents(diff) {
             self.to_review.extend(ledger.dependents(after.id));
@@ -140,9 +217,8 @@ impl Agenda {
         if after.phase == Phase::Queued && !is_new_request(diff) && (after.progress.is_none() || was_unheld) {
             self.to_review.insert(after.id);
         }
-        // Stopping a reservation stops the jobs inside it, but one that a node reports after a restore may arrive ended.
-        if after.submission.kind == Kind::Reservation && after.outcome().is_some() {
-            self.to_review.extend(ledger.jobs_inside(after.id).filter(|job| job.held.is_none()).map(|job| job.id));
+        if before.as_ref().is_none_or(|before| before.outcome().is_none()) {
+            self.schedule_emptying(ledger, after);
         }
         if let Some(before) = before
             && (!after.is_live() || before.submission.name != after.submission.name)
@@ -159,20 +235,16 @@ impl Agenda {
         let fleet = ledger.fleet();
         let gpus = fleet.node(name.as_str()).into_iter().flat_map(|node| &node.spec.gpus);
         self.troubled_nodes.extend(gpus.flat_map(|gpu| fleet.nodes_with_gpu(&gpu.uuid)).cloned());
+        // Nothing waits for a node that is silent, except for it to be given up.
+        if fleet.node(name.as_str()).is_none_or(|node| !node.condition.silent || node.condition.is_given_up()) {
+            self.freed.add_node(name.clone());
+        }
         self.troubled_nodes.insert(name);
     }
 }
 
 fn is_new_request(AllocationDiff { before, after }: &AllocationDiff) -> bool {
     before.is_none() && after.version == 1 && after.progress.is_none()
-}
-
-fn gave_up_devices(AllocationDiff { before, after }: &AllocationDiff) -> bool {
-    let Some(old_placement) = before.as_ref().and_then(|before| before.placement()) else { return false };
-    match after.phase {
-        Phase::Queued | Phase::Releasing(..) | Phase::Ended { .. } => true,
-        Phase::Booked(_) | Phase::Running(_) => after.placement() != Some(old_placement),
-    }
 }
 
 /// Whether it has started, has ended, or is an array of which a task has ended.

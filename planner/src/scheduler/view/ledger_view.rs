@@ -1,6 +1,7 @@
 //! Turns decisions into ledger entries, and keeps all that is derived from the ledger in step with them.
 
 use std::collections::BTreeSet;
+use std::ops::Bound::Excluded;
 use std::sync::Arc;
 
 use berth_ledger::work::{self, Work};
@@ -14,6 +15,7 @@ use super::records::KeptRecords;
 use super::running::RunningIndex;
 use crate::placement::PlanContext;
 use crate::scheduler::queue::Queue;
+use crate::scheduler::sweep::Sweep;
 
 pub struct LedgerView {
     ledger: Ledger,
@@ -22,8 +24,8 @@ pub struct LedgerView {
     /// Applied to `ledger`, and not yet handed to Raft.
     pending_entries: Vec<Entry>,
     notices: Vec<String>,
-    /// Allocations of which `apply` has refused one plan.
-    refused_once: BTreeSet<AllocationId>,
+    /// Through all allocations, since a new leader has yet to index them or the partitions have changed.
+    survey: Sweep<AllocationId>,
     derived: Derived,
 }
 
@@ -33,6 +35,8 @@ struct Derived {
     running: RunningIndex,
     records: KeptRecords,
     agenda: Agenda,
+    /// Live allocations of which `apply` has refused one plan.
+    refused_once: BTreeSet<AllocationId>,
 }
 
 /// Reading.
@@ -40,11 +44,12 @@ impl LedgerView {
     pub fn new(ledger: Ledger, now: Time) -> Self {
         let derived = Derived {
             queue: Queue::default(),
-            running: RunningIndex::new(&ledger),
+            running: RunningIndex::default(),
             records: KeptRecords::new(),
             agenda: Agenda::after_takeover(&ledger),
+            refused_once: BTreeSet::new(),
         };
-        Self { ledger, now, pending_entries: Vec::new(), notices: Vec::new(), refused_once: BTreeSet::new(), derived }
+        Self { ledger, now, pending_entries: Vec::new(), notices: Vec::new(), survey: Sweep::default(), derived }
     }
 
     pub fn ledger(&self) -> &Ledger {
@@ -117,13 +122,13 @@ impl LedgerView {
     /// A plan that `apply` refuses twice would be refused for ever, so its request is then held.
     pub fn report_refused_plan(&mut self, id: AllocationId, error: &ApplyError) {
         self.notify(format!("the ledger refused the plan for allocation {id}: {error}"));
-        self.derived.agenda.note_capacity_freed();
-        let is_second_refusal = self.refused_once.remove(&id);
+        self.derived.agenda.note_request_ready();
+        let is_second_refusal = self.derived.refused_once.remove(&id);
         if is_second_refusal {
             let hold = JobHold::new(format!("the ledger refused its plan twice ({error})"));
             self.decide_or_report(|transaction| transaction.update(id, Action::Hold(hold)));
         } else {
-            self.refused_once.insert(id);
+            self.derived.refused_once.insert(id);
         }
     }
 
@@ -156,9 +161,36 @@ impl LedgerView {
         &mut self.derived.agenda
     }
 
+    pub fn schedule_repair_of_all_nodes(&mut self) {
+        self.derived.agenda.schedule_repair_of_all_nodes(&self.ledger);
+    }
+
     /// After a takeover, or a change of the partitions.
     pub fn review_whole_queue(&mut self) {
-        self.derived.agenda.schedule_reviews(self.ledger.queued().iter().copied());
+        self.survey.request();
+    }
+
+    /// Until this is false, the queue and the indexes may lack what no entry of this leader has touched.
+    pub fn is_surveying(&self) -> bool {
+        self.survey.is_active()
+    }
+
+    /// What has changed goes first, then what has passed its deadline by `now`, and then the survey of all the rest.
+    pub fn next_to_review(&mut self, now: Option<Time>) -> Option<AllocationId> {
+        let Self { ledger, survey, derived: Derived { agenda, running, .. }, .. } = self;
+        agenda.next_to_review().or_else(|| agenda.next_past_deadline(now?)).or_else(|| {
+            let id = survey.next(|(after, _)| {
+                let first = if let Excluded(id) = after { id.0 + 1 } else { 0 };
+                ledger.allocations_from(AllocationId(first)).next().map(|allocation| allocation.id)
+            })?;
+            let allocation = ledger.allocation(id)?;
+            running.update(None, allocation);
+            agenda.schedule_emptying(ledger, allocation);
+            if !running.cut_short().is_empty() && allocation.is_cut_short() {
+                agenda.note_nodes_in_doubt(allocation);
+            }
+            Some(id)
+        })
     }
 
     /// Puts the allocation in the queue or takes it out, as the ledger now has it. True if it is in the queue.
@@ -166,9 +198,9 @@ impl LedgerView {
         self.derived.queue.refresh(&self.ledger, id)
     }
 
-    /// Has a queued allocation reviewed once it can no longer meet its deadline.
+    /// Has a queued allocation that was just reviewed looked at again, once it can no longer meet its deadline.
     pub fn watch_deadline(&mut self, id: AllocationId) {
-        self.derived.agenda.watch_deadline(&self.ledger, id);
+        self.derived.agenda.watch_deadline(&self.ledger, id, self.now);
     }
 
     pub fn keep_records(&mut self, committed: Vec<Arc<Allocation>>) {
@@ -189,11 +221,14 @@ impl Derived {
                 if self.queue.refresh(ledger, after.id) {
                     self.agenda.note_joined_queue(diff);
                 }
-                self.agenda.watch_deadline(ledger, after.id);
+                self.agenda.watch_deadline(ledger, after.id, Time::MIN);
             }
             self.agenda.note_allocation_changed(ledger, diff);
             self.records.update(ledger, after);
-            self.running.update(after);
+            self.running.update(before.as_deref(), after);
+            if !after.is_live() {
+                self.refused_once.remove(&after.id);
+            }
         }
         for name in applied.nodes {
             self.agenda.note_node_changed(ledger, name);

@@ -4,8 +4,12 @@
 //! the queue, the index of running work, and the agenda of things to look at.
 
 mod agenda;
+mod freed;
 mod ledger_view;
 mod records;
 mod running;
 
+pub(super) use agenda::Emptying;
+pub(super) use freed::{Freed, widened};
 pub(super) use ledger_view::LedgerView;
+pub(super) use running::early_warning;

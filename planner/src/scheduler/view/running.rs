@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use berth_ledger::{Allocation, AllocationId, Ledger, Phase};
+use berth_ledger::{Allocation, AllocationId, Payer, Phase, Time};
 
 use crate::reservation::running_reservation;
 use crate::scheduler::lifecycle::awaits_launch;
@@ -11,30 +11,27 @@ use crate::scheduler::lifecycle::awaits_launch;
 pub struct RunningIndex {
     awaiting_launch: BTreeSet<AllocationId>,
     reservations: BTreeSet<AllocationId>,
-    cut_short: BTreeSet<AllocationId>,
+    cut_short: BTreeSet<(Time, AllocationId)>,
+    cut_short_by_payer: BTreeSet<(Payer, Time, AllocationId)>,
+}
+
+/// When a running preemptible job is warned, if its window ends before its limit.
+pub fn early_warning(job: &Allocation) -> Option<Time> {
+    let is_cut_short =
+        job.request().options.preemptible && matches!(job.phase, Phase::Running(_)) && job.is_cut_short();
+    job.deadline().filter(|_| is_cut_short).map(|deadline| job.warning_time(deadline))
 }
 
 impl RunningIndex {
-    pub(super) fn new(ledger: &Ledger) -> Self {
-        let mut index = Self::default();
-        let started = ledger.started_by_end().iter().filter_map(|&(_, id)| ledger.allocation(id));
-        started.for_each(|allocation| index.update(allocation));
-        index
-    }
-
-    pub(super) fn update(&mut self, allocation: &Allocation) {
-        let is_cut_short = allocation.request().options.preemptible
-            && matches!(allocation.phase, Phase::Running(_))
-            && allocation.is_cut_short();
-        for (set, is_member) in [
-            (&mut self.awaiting_launch, awaits_launch(allocation)),
-            (&mut self.reservations, running_reservation(allocation).is_some()),
-            (&mut self.cut_short, is_cut_short),
-        ] {
-            if is_member {
-                set.insert(allocation.id);
-            } else {
-                set.remove(&allocation.id);
+    pub(super) fn update(&mut self, before: Option<&Allocation>, after: &Allocation) {
+        let id = after.id;
+        set_membership(&mut self.awaiting_launch, id, awaits_launch(after));
+        set_membership(&mut self.reservations, id, running_reservation(after).is_some());
+        for (job, is_member) in before.map(|before| (before, false)).into_iter().chain([(after, true)]) {
+            let Some(warning) = early_warning(job) else { continue };
+            set_membership(&mut self.cut_short, (warning, id), is_member);
+            for payer in job.submission.payers() {
+                set_membership(&mut self.cut_short_by_payer, (payer, warning, id), is_member);
             }
         }
     }
@@ -48,8 +45,17 @@ impl RunningIndex {
         &self.reservations
     }
 
-    /// Preemptible jobs whose windows end before their limits.
-    pub fn cut_short(&self) -> &BTreeSet<AllocationId> {
+    /// The jobs that have an [`early_warning`], by its time.
+    pub fn cut_short(&self) -> &BTreeSet<(Time, AllocationId)> {
         &self.cut_short
     }
+
+    pub fn cut_short_of(&self, payer: &Payer) -> impl Iterator<Item = (Time, AllocationId)> {
+        let own = (payer.clone(), Time::MIN, AllocationId(0))..(payer.clone(), Time::MAX, AllocationId(0));
+        self.cut_short_by_payer.range(own).map(|&(_, warning, id)| (warning, id))
+    }
+}
+
+fn set_membership<T: Ord>(set: &mut BTreeSet<T>, item: T, is_member: bool) {
+    let _ = if is_member { set.insert(item) } else { set.remove(&item) };
 }
