@@ -41,6 +41,8 @@ pub enum ApplyError {
     OutsideReservation(AllocationId),
     #[error("reservation {id} cannot give up its devices while job {job} has some of them")]
     ReservationInUse { id: AllocationId, job: AllocationId },
+    #[error("allocation {id} needs what preemptible job {victim} has, and that job's end has not been moved")]
+    UnnamedVictim { id: AllocationId, victim: AllocationId },
     #[error("allocation {0} can be extended only to a later end, and before its time is up")]
     NotLonger(AllocationId),
     #[error("allocation {array} has no waiting task {index}")]

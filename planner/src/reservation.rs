@@ -11,7 +11,7 @@ pub(crate) fn running_reservation(allocation: &AllocationRecord) -> Option<&Run>
 }
 
 pub(crate) fn share_on<'a>(run: &'a Run, node: &NodeName) -> Option<&'a Share> {
-    run.placement.share_index(node).map(|index| &run.placement.shares[index])
+    run.placement.shares.on(node)
 }
 
 /// The share's GPUs that are out of service, each with the reason.

@@ -49,8 +49,11 @@ impl State {
         for mut stored in proposal.entries {
             let (work, action) = (stored.work.take(), stored.action.take());
             let entry = Entry::try_from(stored).map_err(invalid)?;
-            let result =
-                if follows_other_rules(&entry) { Err(ApplyError::KeyAlreadyUsed) } else { self.ledger.apply(&entry) };
+            let result = match self.registry.version() {
+                _ if follows_other_rules(&entry) => Err(ApplyError::KeyAlreadyUsed),
+                ..FORMAT_2_VERSION => self.ledger.apply_format_1(&entry),
+                _ => self.ledger.apply(&entry),
+            };
             match result {
                 Ok(applied) => {
                     self.write_rows(&entry, work, applied, tables, &mut effects)?;

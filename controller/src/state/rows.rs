@@ -160,8 +160,7 @@ fn nodes_to_tell(AllocationDiff { before, after }: &AllocationDiff) -> Vec<NodeN
     match (before.as_ref().map(|before| &before.phase), &after.phase) {
         // Only the nodes that have just released their share have new orders.
         (Some(Phase::Releasing(was, _)), Phase::Releasing(is, _)) => {
-            let shares = is.placement.shares.iter().zip(was.released.iter().zip(&is.released));
-            shares.filter(|(_, (was, is))| was != is).map(|(share, _)| share.node.clone()).collect()
+            is.released.differences(&was.released).map(|at| is.placement.shares[at].node.clone()).collect()
         }
         _ => {
             let runs = before.as_ref().and_then(|before| before.run()).into_iter().chain(after.run());

@@ -55,10 +55,11 @@ fn what_is_past_todays_limits_applies_and_loads_and_is_not_admitted() {
         Change::Submit { id, submission: submission.into() }
     };
     let booked = &replica.state.ledger.live(AllocationId(1)).unwrap().placement().unwrap().shares[0];
-    let shares = vec![Share { node: long(), tasks: 20_000_000, gpus: Vec::new(), ..booked.clone() }];
+    let shares = vec![Share { node: long(), tasks: 20_000_000, gpus: Vec::new(), ..booked.clone() }].into();
     let (window, now) = (Window::starting(Time::from_millis(1), limit), 1);
     let book = Action::Book(
-        Placement { window, margin: Span::ZERO, shares, claims: Claims::default(), idled_milli_gpus: 0 }.into(),
+        Placement { window, margin: Span::ZERO, shares, claims: Claims::default(), idled_gpus: Default::default() }
+            .into(),
     );
     let steps =
         std::iter::repeat_n(Action::AddStep { tasks: vec![(long(), 1)], shares: Vec::new(), work_bytes: 0 }, 300);

@@ -55,9 +55,9 @@ fn proposals(reservations: u64) -> Vec<Vec<u8>> {
         let action = Action::Book(Arc::new(Placement {
             window,
             margin: Span::ZERO,
-            shares: vec![share],
+            shares: vec![share].into(),
             claims: Claims::default(),
-            idled_milli_gpus: 0,
+            idled_gpus: Default::default(),
         }));
         let submission = Arc::new(Submission {
             kind: Kind::Reservation,

@@ -2,12 +2,11 @@
 
 use super::undo_log::UndoLog;
 use crate::model::allocation::Allocation;
-use crate::model::placement::gpu_ms;
 
 /// Charges the run of an allocation that has just ended to its user and its account.
 pub(super) fn charge_for_run(log: &mut UndoLog, ended: &Allocation) {
     let (Some(_), Some(held)) = (ended.run(), ended.visible_window()) else { return };
-    let used = u64::try_from(gpu_ms(ended.charged_milli_gpus(), held.length())).unwrap_or(u64::MAX);
+    let used = u64::try_from(ended.charged_gpus().gpu_ms(held.length())).unwrap_or(u64::MAX);
     if used == 0 {
         return;
     }

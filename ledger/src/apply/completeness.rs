@@ -7,10 +7,15 @@ use crate::model::fleet::Fleet;
 use crate::model::placement::Placement;
 use crate::model::request::Kind;
 
-/// Runs the checks that need only the record. Every change to an allocation ends here.
+/// Runs the checks that need only the record.
 pub(super) fn checked_allocation(record: AllocationRecord) -> Result<Allocation, ApplyError> {
     let id = record.id;
     Allocation::new(record).map_err(|cause| ApplyError::InvalidPlacement { id, cause })
+}
+
+/// The same checks for the next version of `current`, which need not look at what that leaves unchanged.
+pub(super) fn checked_change(current: &Allocation, next: AllocationRecord) -> Result<Allocation, ApplyError> {
+    current.changed_to(next).map_err(|cause| ApplyError::InvalidPlacement { id: current.id, cause })
 }
 
 /// Checks that the devices of a new booking exist, are in service and suit its request.

@@ -42,7 +42,7 @@ impl Ledger {
 
     /// Adds a stored allocation, and checks again that no device is held twice.
     pub fn restore_allocation(&mut self, mut allocation: Allocation) -> Result<(), ApplyError> {
-        for (share, window, _) in holdings_on_cluster(&allocation).flatten() {
+        for (share, window, _) in holdings_on_cluster(&allocation) {
             let (node, devices, timeline) = self.locate(share)?;
             let mut overlapping = timeline.holds().iter().filter(|hold| !hold.fence && hold.window.overlaps(window));
             overlapping.try_for_each(|hold| check_no_overlap(node, &devices, hold))?;

@@ -55,7 +55,7 @@ fn check_jobs_inside(ledger: &Ledger, new: &Allocation) -> Result<(), ApplyError
         }
         _ => false,
     };
-    match ledger.jobs_inside(new.id).find(|job| !keeps_its_devices && job.held_shares().next().is_some()) {
+    match ledger.placed_inside(new.id).next().filter(|_| !keeps_its_devices) {
         Some(job) => Err(ApplyError::RecoveryConflict { id: new.id, holder: job.id }),
         None => Ok(()),
     }

@@ -17,9 +17,6 @@ use crate::model::request::Kind;
 use crate::model::run::{GpuSwap, Renewal, Run};
 use crate::state::Ledger;
 
-/// How many renewals are kept for each node. Old ones only say where the output of past steps is.
-const MAX_RENEWALS: usize = 8;
-
 /// The run of a reservation that has no step on `node`, and the position of its share there.
 fn idle_reservation_run<'a>(
     record: &'a mut AllocationRecord,
@@ -39,18 +36,13 @@ fn illegal(record: &AllocationRecord) -> ApplyError {
     ApplyError::IllegalTransition { id: record.id, state: record.state(), action: "change on that node" }
 }
 
-pub(super) fn renew(mut record: AllocationRecord, renewal: &Renewal) -> Result<Allocation, ApplyError> {
+pub(super) fn renew(record: &mut AllocationRecord, renewal: &Renewal) -> Result<(), ApplyError> {
     if renewal.number <= record.attempt_on(&renewal.node) {
-        return Err(illegal(&record));
+        return Err(illegal(record));
     }
-    let (run, _) = idle_reservation_run(&mut record, &renewal.node)?;
-    run.renewals.retain(|earlier| earlier.node != renewal.node || earlier.after_step < renewal.after_step);
-    let positions_on_node = Vec::from_iter((0..run.renewals.len()).filter(|&at| run.renewals[at].node == renewal.node));
-    if positions_on_node.len() >= MAX_RENEWALS {
-        run.renewals.remove(positions_on_node[0]);
-    }
-    run.renewals.push(renewal.clone());
-    checked_allocation(record)
+    let (run, _) = idle_reservation_run(record, &renewal.node)?;
+    run.renewals.add(renewal.clone());
+    Ok(())
 }
 
 /// Swaps one GPU of a running reservation. The new GPU must be of the same type, and free both now and for the whole
@@ -63,13 +55,15 @@ pub(super) fn swap_gpu(
     new: &GpuUuid,
 ) -> Result<Allocation, ApplyError> {
     let (id, now, submission) = (record.id, ledger.header.time, record.submission.clone());
-    let has_old = |share: &Share| share.node == *name && share.gpus.iter().any(|gpu| gpu.uuid == *old);
-    if let Some(job) = ledger.placed_inside_on(id, name).find(|job| job.held_shares().any(has_old)) {
+    let has_old = |share: &Share| share.gpus.iter().any(|gpu| gpu.uuid == *old);
+    let holds_old = |job: &&Arc<Allocation>| job.placement().and_then(|it| it.shares.on(name)).is_some_and(has_old);
+    if let Some(job) = ledger.placed_inside_on(id, name).find(holds_old) {
         return Err(ApplyError::ReservationInUse { id, job: job.id });
     }
     let (run, position) = idle_reservation_run(&mut record, name)?;
     let window = run.placement.window;
-    let share = &mut Arc::make_mut(&mut run.placement).shares[position];
+    let mut shares = run.placement.shares.to_vec();
+    let share = &mut shares[position];
     let (node, _, timeline) = ledger.locate(share)?;
     let unknown = |gpu: &GpuUuid| FitError::UnknownGpu { node: name.clone(), gpu: gpu.clone() };
     let held = share.gpus.iter_mut().find(|gpu| gpu.uuid == *old).ok_or_else(|| unknown(old))?;
@@ -85,6 +79,7 @@ pub(super) fn swap_gpu(
     let taken = Devices { gpus: [slot].into_iter().collect(), ..Devices::default() };
     let mut others = timeline.started().chain(timeline.holds_during(window, now)).filter(|hold| hold.holder != id);
     others.try_for_each(|hold| check_no_overlap(node, &taken, hold))?;
+    Arc::make_mut(&mut run.placement).shares = shares.into();
     run.swaps.push(GpuSwap { at: now, node: name.clone(), old: old.clone(), new: new.clone() });
     checked_allocation(record)
 }

@@ -9,7 +9,7 @@ use super::completeness::checked_allocation;
 use super::dependency_results::update_dependency_results;
 use super::keys::{prune_keys, record_key, record_refused_key};
 use super::nodes::{check_node_change, check_node_removal};
-use super::preemption::{Victims, shorten_victims};
+use super::preemption::{Victims, shorten_implied_victims};
 use super::promises::check_promise_is_booked;
 use super::recovery::recover;
 use super::transitions::{requeue_ended, transition};
@@ -24,11 +24,14 @@ use crate::state::Ledger;
 impl Ledger {
     /// Applies all of the entry, or refuses it and changes nothing.
     pub fn apply(&mut self, entry: &Entry) -> Result<Applied, ApplyError> {
+        self.begin(entry.time)?.apply_all(entry)
+    }
+
+    /// The same for an entry of log format 1, whose bookings do not name their victims.
+    pub fn apply_format_1(&mut self, entry: &Entry) -> Result<Applied, ApplyError> {
         let mut transaction = self.begin(entry.time)?;
-        for change in &entry.changes {
-            transaction.apply(change.clone())?;
-        }
-        transaction.commit().map(|(_, applied)| applied)
+        transaction.implies_victims = true;
+        transaction.apply_all(entry)
     }
 
     /// Starts to build an entry change by change. The ledger can be read between the changes.
@@ -38,7 +41,7 @@ impl Ledger {
         }
         let earlier_header = Some(self.header.clone());
         self.header.time = time;
-        Ok(Transaction { log: UndoLog::new(self), earlier_header, changes: Vec::new() })
+        Ok(Transaction { log: UndoLog::new(self), earlier_header, changes: Vec::new(), implies_victims: false })
     }
 }
 
@@ -48,12 +51,20 @@ pub struct Transaction<'a> {
     /// `None` once it is committed.
     earlier_header: Option<LedgerHeader>,
     changes: Vec<Change>,
+    implies_victims: bool,
 }
 
 impl Transaction<'_> {
     /// The ledger with the changes so far.
     pub fn ledger(&self) -> &Ledger {
         self.log.ledger
+    }
+
+    fn apply_all(mut self, entry: &Entry) -> Result<Applied, ApplyError> {
+        for change in &entry.changes {
+            self.apply(change.clone())?;
+        }
+        self.commit().map(|(_, applied)| applied)
     }
 
     /// Applies one change. A refused change has no effect, and the transaction may continue.
@@ -111,8 +122,11 @@ impl Transaction<'_> {
         }
         let next = transition(self.ledger(), current, action)?;
         if let Some((placement, window)) = newly_booked_time(current, &next, action) {
-            let victims = self.ledger().implied_victims(&next.submission, placement, window);
-            shorten_victims(&mut self.log, victims)?;
+            if self.implies_victims {
+                shorten_implied_victims(&mut self.log, &next.submission, placement, window)?;
+            } else {
+                self.ledger().check_victims_are_named(id, placement, window)?;
+            }
         }
         self.put_and_charge(next);
         Ok(())

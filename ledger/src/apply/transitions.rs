@@ -5,7 +5,7 @@ use std::sync::Arc;
 use thin_vec::ThinVec;
 
 use super::booking::{book, extend};
-use super::completeness::checked_allocation;
+use super::completeness::{checked_allocation, checked_change};
 use super::preemption::move_end;
 use super::promises::check_start_time;
 use super::reservations::{renew, swap_gpu};
@@ -37,7 +37,7 @@ pub(super) fn transition(ledger: &Ledger, current: &Allocation, action: &Action)
             return extend(ledger, next, work_end.since(window.start) + step, current.request().limit + step);
         }
         (&Action::MoveEnd(end), _) => return move_end(ledger, next, end),
-        (Action::Renew(renewal), _) => return renew(next, renewal),
+        (Action::Renew(renewal), _) => renew(&mut next, renewal)?,
         (Action::SwapGpu { node, old, new }, _) => return swap_gpu(ledger, next, node, old, new),
         (Action::ConfirmEnd, Phase::Running(run)) => run.earlier_deadline = None,
         (&Action::AwaitLaunch(awaits), Phase::Running(run)) => run.awaits_launch = awaits,
@@ -75,7 +75,7 @@ pub(super) fn transition(ledger: &Ledger, current: &Allocation, action: &Action)
         }
         // Nothing runs in a maintenance window, so no node has to confirm a release.
         (Action::Stop(outcome), Phase::Running(run)) if current.submission.kind == Kind::Maintenance => {
-            run.released.fill(Some(now));
+            run.released = run.released.iter().map(|_| Some(now)).collect();
             next.phase = Phase::Ended { at: now, outcome: outcome.clone(), run: Some(run.clone()) };
         }
         (Action::Stop(outcome), Phase::Queued | Phase::Booked(_)) => {
@@ -95,7 +95,7 @@ pub(super) fn transition(ledger: &Ledger, current: &Allocation, action: &Action)
             }
         }
         (Action::Release { node, ran, exit, usage, held_until }, Phase::Releasing(run, _)) => {
-            let unreleased = run.placement.share_index(node).filter(|&share| run.released[share].is_none());
+            let unreleased = run.placement.share_index(node).filter(|&share| run.released.get(share).is_none());
             run.release(unreleased.ok_or_else(illegal)?, now, *held_until);
             run.ran |= ran;
             run.usage = run.usage.merged_with(*usage);
@@ -131,11 +131,12 @@ pub(super) fn transition(ledger: &Ledger, current: &Allocation, action: &Action)
             if !run.has_room_for(&step) {
                 return Err(ApplyError::StepDevicesBusy(current.id));
             }
-            run.steps.push(step);
+            run.steps.push(Arc::new(step));
             run.unused_since = None;
         }
         (Action::CancelStep { number }, Phase::Running(run)) => {
-            run.steps.iter_mut().find(|step| step.number == *number).ok_or_else(illegal)?.cancelled = true;
+            let at = run.steps.iter().position(|step| step.number == *number).ok_or_else(illegal)?;
+            Arc::make_mut(&mut run.steps[at]).cancelled = true;
         }
         (Action::EndStep { number }, Phase::Running(run)) => {
             let at = run.steps.iter().position(|step| step.number == *number).ok_or_else(illegal)?;
@@ -143,7 +144,7 @@ pub(super) fn transition(ledger: &Ledger, current: &Allocation, action: &Action)
         }
         _ => return Err(illegal()),
     }
-    checked_allocation(next)
+    checked_change(current, next)
 }
 
 /// A reservation keeps its devices for as long as a job inside it has any.
@@ -190,7 +191,7 @@ fn release_silent_nodes(ledger: &Ledger, run: &mut Run) -> bool {
     for (position, share) in run.placement.clone().shares.iter().enumerate() {
         if let Some(node) = ledger.fleet().node(share.node.as_str())
             && node.condition.silent
-            && run.released[position].is_none()
+            && run.released.get(position).is_none()
         {
             run.release(position, ledger.header.time, node.condition.last_heard);
             // Nobody can tell whether the job started there, so it counts as having run.
@@ -203,7 +204,7 @@ fn release_silent_nodes(ledger: &Ledger, run: &mut Run) -> bool {
 
 fn end_if_released(phase: &mut Phase, at: Time) {
     if let Phase::Releasing(run, outcome) = phase
-        && run.unreleased_shares().next().is_none()
+        && run.released.all()
     {
         *phase = Phase::Ended { at, outcome: outcome.clone(), run: Some(run.clone()) };
     }

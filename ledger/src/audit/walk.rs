@@ -29,7 +29,7 @@ pub fn audit<'a>(fleet: &Fleet, allocations: impl IntoIterator<Item = &'a Alloca
         placed.entry(within).or_default().extend(allocation.is_live().then_some((allocation.id, &**placement)));
         for (position, share) in placement.shares.iter().enumerate() {
             report.gpu_windows += share.gpus.len() as u64;
-            let released = allocation.run().and_then(|run| run.released.get(position).copied().flatten());
+            let released = allocation.run().and_then(|run| run.released.get(position));
             let during = |window, swaps| DeviceUse {
                 id: allocation.id,
                 share,

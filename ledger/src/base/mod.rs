@@ -1,14 +1,17 @@
-//! Building blocks that know nothing of allocations: names, times, clocks and sets of numbers.
+//! Building blocks that know nothing of allocations: names, times, clocks, amounts and sets of numbers.
 
 mod bitset;
 mod clock;
+mod gpu_amount;
 mod index_set;
 mod names;
 mod node_list;
 mod time;
+mod usage_timeline;
 
 pub use bitset::BitSet;
 pub use clock::{ClockCount, ClockOffset, ClockState, SLEW_RATIO};
+pub use gpu_amount::GpuAmount;
 pub use index_set::IndexSet;
 pub(crate) use names::check_lengths;
 pub use names::{
@@ -17,3 +20,4 @@ pub use names::{
 };
 pub use node_list::{InvalidNameRange, NameRange, NodeList, NodeSet};
 pub use time::{START_TOLERANCE, Span, Time, Window};
+pub(crate) use usage_timeline::UsageTimeline;

@@ -192,6 +192,12 @@ impl VertexPath {
         self.0.rsplit_once('/').filter(|(parent, _)| !parent.is_empty()).map(|(parent, _)| Self(parent.into()))
     }
 
+    /// The paths from the root down to this one.
+    pub fn with_ancestors(&self) -> impl Iterator<Item = &str> {
+        let path = self.as_str();
+        path.match_indices('/').skip(1).map(|(end, _)| &path[..end]).chain([path])
+    }
+
     /// `name` must be a word.
     pub fn child(&self, name: &str) -> Self {
         Self(ecow::eco_format!("{self}/{name}"))

@@ -6,7 +6,7 @@ use super::fleet_calendar::Calendar;
 use super::hold::{ClaimHold, ClaimsByPath, DeviceHold, fence};
 use super::timeline::peak;
 use crate::base::{AllocationId, Time, VertexPath, Window};
-use crate::model::fleet::{Fleet, NodeSpec};
+use crate::model::fleet::Fleet;
 use crate::model::placement::{Claim, Claims};
 
 impl Calendar {
@@ -49,12 +49,12 @@ impl Calendar {
             }
         }
         for Claim { path, .. } in claims.pools.iter().chain(&claims.groups) {
-            let above = self.groups.keys().filter(|group| group.contains(path));
+            let above = path.with_ancestors().filter_map(|above| Some(self.groups.get_key_value(above)?.0));
             conflicts.extend(above.flat_map(holds_on).map(|hold| (path, hold)));
         }
         for Claim { path, .. } in &claims.groups {
             let below = [&self.pools, &self.groups].into_iter().flat_map(|claims| paths_within(claims, path));
-            let timelines = nodes_within(fleet, path).filter_map(|node| self.timeline(&node.name));
+            let timelines = fleet.nodes_within(path).filter_map(|node| self.timeline(&node.name));
             let on_nodes = timelines.flat_map(|timeline| timeline.holds_during(window, now));
             conflicts.extend(below.flat_map(holds_on).chain(on_nodes).map(|hold| (path, hold)));
         }
@@ -70,7 +70,7 @@ impl Calendar {
                 table.entry(path).or_default().push(ClaimHold { hold: hold.clone(), amount, exclusive });
             }
         }
-        for node in claims.groups.iter().flat_map(|group| nodes_within(fleet, &group.path)) {
+        for node in claims.groups.iter().flat_map(|group| fleet.nodes_within(&group.path)) {
             self.add(&node.name, fence(&hold, node));
         }
     }
@@ -85,14 +85,10 @@ impl Calendar {
                 }
             }
         }
-        for node in claims.groups.iter().flat_map(|group| nodes_within(fleet, &group.path)) {
+        for node in claims.groups.iter().flat_map(|group| fleet.nodes_within(&group.path)) {
             self.edit(&node.name, Some((holder, true)), None);
         }
     }
-}
-
-fn nodes_within<'a>(fleet: &'a Fleet, group: &'a VertexPath) -> impl Iterator<Item = &'a NodeSpec> {
-    fleet.nodes().map(|node| &node.spec).filter(|node| group.contains(&fleet.graph().group_of(node)))
 }
 
 fn paths_within<'a>(claims: &'a ClaimsByPath, group: &'a VertexPath) -> impl Iterator<Item = &'a VertexPath> {

@@ -45,8 +45,24 @@ pub(crate) fn name_hash(Submission { user, name, .. }: &Submission) -> u64 {
 }
 
 impl Indexes {
-    /// Adds the allocation to every index if `present` is true, and removes it otherwise.
-    pub fn update(&mut self, allocation: &Allocation, present: bool) {
+    /// Puts the new version of an allocation in the place of the old, in every index but `inside_by_node`.
+    pub fn replace(&mut self, versions: [Option<&Allocation>; 2]) {
+        let versions @ [old, new] = versions.map(|version| version.filter(|it| it.is_live()));
+        old.into_iter().for_each(|old| self.update(old, false));
+        new.into_iter().for_each(|new| self.update(new, true));
+        let pays = |payer: &Payer, allocation: &Allocation| allocation.submission.payers().any(|own| own == *payer);
+        let payers = |version: Option<&Allocation>| version.map(|it| it.submission.payers()).into_iter().flatten();
+        for payer in payers(old).chain(payers(new).filter(|payer| !old.is_some_and(|old| pays(payer, old)))) {
+            let usage = self.quota_usage.entry(payer.clone()).or_default();
+            usage.replace(versions.map(|version| version.filter(|it| pays(&payer, it)).map(|it| &**it)));
+            if usage == QuotaUsage::none() {
+                self.quota_usage.remove(&payer);
+            }
+        }
+    }
+
+    /// Adds the allocation if `present` is true, and removes it otherwise.
+    fn update(&mut self, allocation: &Allocation, present: bool) {
         let (id, submission, options) = (allocation.id, &allocation.submission, &allocation.request().options);
         match &allocation.phase {
             Phase::Queued => set_membership(&mut self.queued, id, present),
@@ -57,13 +73,6 @@ impl Indexes {
                 set_membership(&mut self.started_by_end, (run.placement.window.end, id), present);
             }
             Phase::Ended { .. } => return,
-        }
-        for payer in submission.payers() {
-            let usage = self.quota_usage.entry(payer.clone()).or_default();
-            usage.update(allocation, present);
-            if usage == QuotaUsage::none() {
-                self.quota_usage.remove(&payer);
-            }
         }
         for target in allocation.dependency_targets() {
             set_membership(&mut self.dependents, (target, id), present);
@@ -81,9 +90,6 @@ impl Indexes {
         }
         if let Some(reservation) = options.within {
             set_membership(&mut self.inside, (reservation, allocation.phase == Phase::Queued, id), present);
-            for share in allocation.held_shares() {
-                set_membership(&mut self.inside_by_node, (share.node.clone(), allocation.run().is_none(), id), present);
-            }
         }
     }
 

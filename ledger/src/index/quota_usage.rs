@@ -4,9 +4,10 @@ use std::sync::LazyLock;
 
 use imbl::OrdSet;
 
+use super::kept_gpus::{GpuUse, KeptGpus};
+use super::pinned::{Pinned, PinnedWindow};
 use crate::base::AllocationId;
 use crate::model::allocation::{AllocationRecord, Phase};
-use crate::model::placement::gpu_ms;
 use crate::model::request::Start;
 
 /// The totals of one payer's live allocations.
@@ -21,11 +22,8 @@ pub struct QuotaUsage {
     pub started_gpu_ms: u128,
     /// Those of `bookings` that have GPUs, by their GPU time.
     pub bookings_by_size: OrdSet<(u128, AllocationId)>,
-    /// The booked or started allocations that keep any part of a GPU from others.
-    pub with_gpus: OrdSet<AllocationId>,
-    /// Reservations that have a window, and booked jobs that asked for a start time or a delay. Jobs inside
-    /// reservations are left out.
-    pub pinned: OrdSet<AllocationId>,
+    pub gpus: KeptGpus,
+    pub pinned: Pinned,
     /// The size of their scripts, arguments and environments, including those of their steps. An array counts once.
     pub work_bytes: u64,
 }
@@ -36,8 +34,24 @@ impl QuotaUsage {
         &NONE
     }
 
+    /// Counts the new version of an allocation in the place of the old.
+    pub(crate) fn replace(&mut self, versions @ [old, new]: [Option<&AllocationRecord>; 2]) {
+        old.into_iter().for_each(|old| self.update(old, false));
+        new.into_iter().for_each(|new| self.update(new, true));
+        let [old, new] = versions.map(|version| version.and_then(GpuUse::of));
+        if old != new {
+            old.into_iter().for_each(|old| self.gpus.remove(old));
+            new.into_iter().for_each(|new| self.gpus.add(new));
+        }
+        let [old, new] = versions.map(|version| version.and_then(PinnedWindow::of));
+        if old != new {
+            old.into_iter().for_each(|old| self.pinned.remove(old));
+            new.into_iter().for_each(|new| self.pinned.add(new));
+        }
+    }
+
     /// Adds the allocation to the totals if `present` is true, and subtracts it otherwise.
-    pub(crate) fn update(&mut self, allocation: &AllocationRecord, present: bool) {
+    fn update(&mut self, allocation: &AllocationRecord, present: bool) {
         fn add_or_subtract<T: std::ops::AddAssign + std::ops::SubAssign>(sum: &mut T, amount: T, present: bool) {
             if present { *sum += amount } else { *sum -= amount }
         }
@@ -50,15 +64,7 @@ impl QuotaUsage {
         let booking_count = if is_exact { &mut self.exact_windows } else { &mut self.bookings };
         add_or_subtract(booking_count, is_booked.into(), present);
         let Some(placement) = allocation.charged_placement().filter(|_| allocation.is_live()) else { return };
-        let request = allocation.request();
-        let names_a_time = request.start != Start::Earliest || request.options.dependencies.delays().next().is_some();
-        if !allocation.submission.kind.is_job() || is_booked && names_a_time {
-            set_membership(&mut self.pinned, allocation.id, present);
-        }
-        if placement.kept_milli_gpus() > 0 {
-            set_membership(&mut self.with_gpus, allocation.id, present);
-        }
-        let gpu_ms = gpu_ms(placement.kept_milli_gpus(), request.limit.min(placement.window.length()));
+        let gpu_ms = placement.kept_gpus().gpu_ms(allocation.request().limit.min(placement.window.length()));
         let gpu_time = if is_booked { &mut self.booked_gpu_ms } else { &mut self.started_gpu_ms };
         add_or_subtract(gpu_time, gpu_ms, present);
         if is_booked && !is_exact && gpu_ms > 0 {

@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use imbl::OrdMap;
 
-use super::holdings::{Holding, held_claims_on_cluster, holdings_on_cluster, locate};
-use crate::base::{AllocationId, BitSet, NodeName, Span, Time};
+use super::derived_fleet::KeptFleet;
+use super::holdings::{changed_holdings, locate, move_claims, move_holds};
+use crate::base::{AllocationId, NodeName, Time, Window};
 use crate::calendar::{Calendar, DeviceHold, Devices, Timeline};
 use crate::error::ApplyError;
 use crate::index::{IdempotencyRecords, Indexes, Interner, RefusedKeys};
@@ -16,7 +17,6 @@ use crate::model::header::LedgerHeader;
 use crate::model::keys::{IdempotencyRecord, KeyDigest};
 use crate::model::placement::Share;
 use crate::model::policy::{Charge, Payer, Policy};
-use crate::planted::{Fault, is_planted};
 use crate::work::{self, Work};
 
 /// The ledger keeps only live allocations. `apply` returns the ended ones to its caller to store.
@@ -30,6 +30,9 @@ pub struct Ledger {
     pub(crate) interner: Interner,
     pub(crate) fleet: Fleet,
     pub(crate) calendar: Calendar,
+    /// The insides of the open reservations that are wide, or that have jobs.
+    pub(crate) insides: OrdMap<AllocationId, KeptFleet>,
+    pub(crate) idle: KeptFleet,
     pub(crate) allocations: OrdMap<AllocationId, Arc<Allocation>>,
     pub(crate) indexes: Indexes,
     pub(crate) dependency_results: OrdMap<AllocationId, DependencyResult>,
@@ -114,22 +117,25 @@ impl Ledger {
     /// Sets or removes a node, unchecked, and returns what was there.
     pub(crate) fn put_node(&mut self, name: &NodeName, node: Option<Arc<Node>>) -> Option<Arc<Node>> {
         if let Some(old) = node.as_ref().and_then(|node| self.fleet.replace_condition(node)) {
+            self.follow_node(name, false);
             return Some(old);
         }
         let old = self.fleet.remove(name);
         match node {
             Some(node) => {
                 let class = self.fleet.insert(node.clone());
-                self.calendar.put_node(old.as_ref().map(|old| &old.spec), &node.spec, class, &self.fleet.graph);
+                self.calendar.put_node(old.as_ref().map(|old| &old.spec), &node.spec, class, self.fleet.graph());
             }
             None => self.calendar.remove_node(name),
         }
+        self.follow_node(name, true);
         old
     }
 
     /// Sets the graph, unchecked, and returns what was there.
     pub(crate) fn put_graph(&mut self, graph: Arc<Graph>) -> Arc<Graph> {
-        std::mem::replace(&mut self.fleet.graph, graph)
+        self.follow_graph();
+        self.fleet.set_graph(graph)
     }
 
     /// Sets or removes an allocation, unchecked, and returns what was there.
@@ -139,67 +145,23 @@ impl Ledger {
             Some(new) => self.allocations.insert(id, new.clone()),
             None => self.allocations.remove(&id),
         };
-        if let Some(old) = &old {
-            self.indexes.update(old, false);
-        }
-        if let Some(new) = &new {
-            self.indexes.update(new, true);
-        }
-        self.move_holds(id, old.as_deref(), new.as_deref());
-        self.move_claims(id, old.as_deref(), new.as_deref());
+        let versions = [old.as_deref(), new.as_deref()];
+        self.indexes.replace(versions);
+        self.move_holds(id, versions.map(|version| version.filter(|it| it.request().options.within.is_none())));
+        self.follow_allocation(id, versions);
         old
     }
 
-    /// Updates the calendar. It touches only the nodes whose hold differs, so releasing one node of many is cheap.
-    fn move_holds(&mut self, holder: AllocationId, old: Option<&Allocation>, new: Option<&Allocation>) {
-        let preemption_delay = new.and_then(|new| new.preemption_delay());
-        let passes_through = new.is_some_and(|new| new.request().resources.passes_through_nodes(self.policy()));
-        let [mut old, mut new] = [old, new].map(|side| side.into_iter().flat_map(holdings_on_cluster));
-        let mut to_add = Vec::new();
-        while let pair @ ((Some(_), _) | (_, Some(_))) = (old.next(), new.next()) {
-            match (pair.0.flatten(), pair.1.flatten()) {
-                (old, new) if old == new => {}
-                (Some((old, ..)), Some(new)) if old.node == new.0.node => {
-                    self.calendar.replace(&old.node, self.hold_of(holder, new, passes_through, preemption_delay));
-                }
-                (old, new) => {
-                    old.into_iter().for_each(|(share, ..)| self.calendar.remove(&share.node, holder));
-                    // Its node may still have the hold of a later old share.
-                    to_add.extend(new);
-                }
-            }
+    fn move_holds(&mut self, holder: AllocationId, versions @ [_, new]: [Option<&Allocation>; 2]) {
+        let mut changes = changed_holdings(versions).peekable();
+        if changes.peek().is_some() {
+            let like = DeviceHold {
+                preemption_delay: new.and_then(|new| new.preemption_delay()),
+                passes_through: new.is_some_and(|new| new.request().resources.passes_through_nodes(self.policy())),
+                ..DeviceHold::without_devices(holder, Window::ALWAYS, false)
+            };
+            move_holds(&self.fleet, &mut self.calendar, &like, changes);
         }
-        for new in to_add {
-            self.calendar.add(&new.0.node, self.hold_of(holder, new, passes_through, preemption_delay));
-        }
-    }
-
-    fn hold_of(
-        &self,
-        holder: AllocationId,
-        (share, window, started): Holding,
-        passes_through: bool,
-        preemption_delay: Option<Span>,
-    ) -> DeviceHold {
-        let node = self.fleet.node(share.node.as_str());
-        let devices = node.and_then(|node| Devices::of_share(share, &node.spec));
-        let mut devices = devices.expect("shares are checked before they are stored");
-        if is_planted(Fault::HoldsWithoutGpus) {
-            devices.gpus = BitSet::default();
-        }
-        DeviceHold { devices, passes_through, preemption_delay, ..DeviceHold::without_devices(holder, window, started) }
-    }
-
-    fn move_claims(&mut self, holder: AllocationId, old: Option<&Allocation>, new: Option<&Allocation>) {
-        let (old, new) = (old.and_then(held_claims_on_cluster), new.and_then(held_claims_on_cluster));
-        if old == new {
-            return;
-        }
-        if let Some((claims, ..)) = old {
-            self.calendar.remove_claims(&self.fleet, holder, claims);
-        }
-        if let Some((claims, window, started)) = new {
-            self.calendar.add_claims(&self.fleet, holder, window, started, claims);
-        }
+        move_claims(&self.fleet, &mut self.calendar, holder, versions);
     }
 }

@@ -1,114 +1,153 @@
 //! Where an allocation is placed: on the cluster, or inside a reservation, which is then a small fleet of its own.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::borrow::Cow;
 use std::sync::Arc;
 
-use super::holdings::{held_claims, holdings, locate};
+use super::derived_fleet::{DerivedFleet, KeptFleet};
+use super::holdings::{changed_holdings, locate};
 use super::ledger::Ledger;
-use crate::base::AllocationId;
-use crate::calendar::{Calendar, DeviceHold, Devices, Timeline};
+use crate::base::{AllocationId, NodeName};
+use crate::calendar::{Calendar, Devices, Timeline};
 use crate::error::ApplyError;
+use crate::model::allocation::Allocation;
 use crate::model::completeness::FitError;
-use crate::model::fleet::{Fleet, Graph, Node, NodeSpec, Vertex, kinds};
+use crate::model::fleet::{Fleet, Node};
 use crate::model::placement::{Placement, Share};
 use crate::model::request::Kind;
 
+/// Most reservations never have a job inside, so nothing is kept for one with no job and at most this many nodes. A
+/// question about it builds its inside anew.
+const MAX_NODES_NOT_KEPT: usize = 16;
+
 pub enum Scope<'a> {
     Cluster(&'a Ledger),
-    Inside { reservation: Arc<Placement>, parts: Box<(Fleet, Calendar)> },
+    Inside { reservation: &'a Placement, inside: Box<Cow<'a, DerivedFleet>> },
+}
+
+/// The placement of a reservation that has its devices and has not begun to end.
+fn open_reservation(allocation: &Allocation) -> Option<&Placement> {
+    let is_open = allocation.submission.kind == Kind::Reservation && allocation.outcome().is_none();
+    allocation.placement().filter(|_| is_open).map(Arc::as_ref)
 }
 
 impl Ledger {
     /// The cluster, or the inside of a reservation that has its devices and has not begun to end.
     pub fn scope(&self, within: Option<AllocationId>) -> Result<Scope<'_>, ApplyError> {
         let Some(id) = within else { return Ok(Scope::Cluster(self)) };
-        let open = self.allocation(id).filter(|it| it.submission.kind == Kind::Reservation && it.outcome().is_none());
-        let reservation = open.and_then(|open| open.placement()).ok_or(ApplyError::NoOpenReservation(id))?.clone();
-        let (mut fleet, mut calendar) = (Fleet::default(), Calendar::default());
-        fleet.graph = Arc::new(graph_inside(self.fleet().graph(), &reservation));
-        for share in &reservation.shares {
-            let Some(node) = self.fleet().node(share.node.as_str()).and_then(|node| node_reduced_to_share(node, share))
-            else {
-                continue;
-            };
-            let class = fleet.insert(node.clone());
-            calendar.put_node(None, &node.spec, class, fleet.graph());
-        }
-        for job in self.jobs_inside(id) {
-            for (share, window, started) in holdings(job).flatten() {
-                let devices = fleet.node(share.node.as_str()).and_then(|node| Devices::of_share(share, &node.spec));
-                let Some(devices) = devices else { continue };
-                calendar
-                    .add(&share.node, DeviceHold { devices, ..DeviceHold::without_devices(job.id, window, started) });
-            }
-            if let Some((claims, window, started)) = held_claims(job) {
-                calendar.add_claims(&fleet, job.id, window, started, claims);
-            }
-        }
-        Ok(Scope::Inside { reservation, parts: Box::new((fleet, calendar)) })
+        let reservation = self.open_reservation(id).ok_or(ApplyError::NoOpenReservation(id))?;
+        let build = || DerivedFleet::inside(&self.fleet, reservation, self.placed_inside(id).map(Arc::as_ref));
+        let inside = match self.insides.get(&id) {
+            Some(kept) => Cow::Borrowed(kept.get_or_build(build)),
+            None => Cow::Owned(build()),
+        };
+        Ok(Scope::Inside { reservation, inside: Box::new(inside) })
     }
 
-    /// The cluster as it would be if idle and healthy. It takes time in proportion to the fleet.
-    pub fn idle_cluster(&self) -> (Fleet, Calendar) {
-        let (mut fleet, mut calendar) = (Fleet::default(), Calendar::default());
-        fleet.graph = self.fleet().graph().clone();
-        for node in self.fleet().nodes() {
-            let class = fleet.insert(Arc::new(Node { spec: node.spec.clone(), condition: Default::default() }));
-            calendar.put_node(None, &node.spec, class, fleet.graph());
-        }
-        (fleet, calendar)
+    /// The cluster as it would be if idle and healthy.
+    pub fn idle_cluster(&self) -> &DerivedFleet {
+        self.idle.get_or_build(|| DerivedFleet::idle(&self.fleet))
+    }
+
+    fn open_reservation(&self, id: AllocationId) -> Option<&Placement> {
+        open_reservation(self.allocation(id)?)
     }
 }
 
-/// The graph inside a reservation: the root, the reservation's nodes, its amounts of pools, and the groups above them.
-/// Memory pools are left out, because the shares account for memory.
-fn graph_inside(graph: &Graph, reservation: &Placement) -> Graph {
-    let pools = reservation.claims.pools.iter().filter(|claim| claim.kind.as_str() != kinds::MEMORY);
-    let amounts: BTreeMap<usize, u64> =
-        pools.filter_map(|claim| Some((graph.position(claim.path.as_str())?, claim.amount.max(1)))).collect();
-    let nodes = reservation.shares.iter().filter_map(|share| graph.position_of_node(&share.node));
-    let root = (!graph.vertices().is_empty()).then_some(0);
-    let ends = nodes.chain(amounts.keys().copied()).chain(root);
-    let kept: BTreeSet<usize> = ends.flat_map(|position| graph.ancestors(position).chain([position])).collect();
-    let reduced = |position: usize| {
-        let vertex = &graph.vertices()[position].vertex;
-        Vertex { size: amounts.get(&position).map_or(vertex.size, |&amount| amount.min(vertex.size)), ..vertex.clone() }
-    };
-    Graph::from_stored(kept.into_iter().map(reduced).collect()).expect("routes from the root of a graph make a graph")
-}
+/// Keeping the derived fleets up to date. Each is called once the ledger has the change.
+impl Ledger {
+    pub(super) fn follow_node(&mut self, name: &NodeName, has_new_spec: bool) {
+        if has_new_spec {
+            self.idle.edit(|idle| idle.put_idle_node(name, self.fleet.node(name.as_str()).map(Arc::as_ref)));
+        }
+        let holds = self.calendar.timeline(name).filter(|_| !self.insides.is_empty()).map_or(&[][..], Timeline::holds);
+        for id in Vec::from_iter(holds.iter().map(|hold| hold.holder).filter(|id| self.insides.contains_key(id))) {
+            self.follow_share(id, name);
+        }
+    }
 
-/// The node as if it had only the share's devices. `None` if it no longer has any of the share's cores.
-fn node_reduced_to_share(node: &Node, share: &Share) -> Option<Arc<Node>> {
-    let spec = &node.spec;
-    let slots: Vec<u32> = share.gpus.iter().filter_map(|gpu| spec.gpu_slot(&gpu.uuid)).collect();
-    let new_slot = |old| slots.iter().position(|&slot| slot == old).map(|slot| slot as u32);
-    let is_outside = |&core: &u32| !share.cores.contains(core) || spec.reserved_cores.contains(core);
-    let spec = NodeSpec {
-        reserved_cores: (0..spec.topology.cores.len() as u32).filter(is_outside).collect(),
-        memory_mib: share.memory_mib,
-        gpus: slots.iter().map(|&slot| spec.gpus[slot as usize].clone()).collect(),
-        links: spec
-            .links
-            .iter()
-            .filter_map(|(one, other, link)| Some((new_slot(one)?, new_slot(other)?, link)))
-            .collect(),
-        ..spec.clone()
-    };
-    (!spec.bookable_cores().is_empty()).then(|| Arc::new(Node { spec, condition: node.condition.clone() }))
+    pub(super) fn follow_graph(&mut self) {
+        self.idle = KeptFleet::default();
+        self.insides = self.insides.keys().map(|&id| (id, KeptFleet::default())).collect();
+    }
+
+    pub(super) fn follow_allocation(&mut self, id: AllocationId, versions: [Option<&Allocation>; 2]) {
+        self.follow_reservation(id, versions.map(|version| version.and_then(open_reservation)));
+        let [old, new] = versions.map(|version| version.and_then(|job| job.request().options.within));
+        for within in old.into_iter().chain(new.filter(|_| new != old)) {
+            let is_inside = |job: &&Allocation| job.request().options.within == Some(within);
+            self.follow_job(within, id, versions.map(|version| version.filter(is_inside)));
+        }
+    }
+
+    fn follow_reservation(&mut self, id: AllocationId, placements: [Option<&Placement>; 2]) {
+        let has_same_nodes = |old: &Placement, new: &Placement| {
+            old.shares.iter().map(|share| &share.node).eq(new.shares.iter().map(|share| &share.node))
+        };
+        match placements {
+            [None, None] => {}
+            [Some(old), Some(new)] if std::ptr::eq(old, new) => {}
+            [Some(old), Some(new)] if old.claims == new.claims && has_same_nodes(old, new) => {
+                for (_, share) in old.shares.iter().zip(&new.shares).filter(|(old, new)| old != new) {
+                    self.follow_share(id, &share.node);
+                }
+            }
+            _ => {
+                self.keep_inside(id, false);
+                self.keep_inside(id, self.is_worth_keeping(id));
+            }
+        }
+    }
+
+    fn follow_job(&mut self, within: AllocationId, id: AllocationId, versions: [Option<&Allocation>; 2]) {
+        let changes = Vec::from_iter(changed_holdings(versions));
+        for (share, _, started) in changes.iter().filter_map(|[old, _]| *old) {
+            self.indexes.inside_by_node.remove(&(share.node.clone(), !started, id));
+        }
+        for (share, _, started) in changes.iter().filter_map(|[_, new]| *new) {
+            self.indexes.inside_by_node.insert((share.node.clone(), !started, id));
+        }
+        self.keep_inside(within, self.is_worth_keeping(within));
+        if versions.iter().flatten().any(|job| job.placement().is_some())
+            && let Some(kept) = self.insides.get_mut(&within)
+        {
+            kept.edit(|inside| inside.move_job(id, versions));
+        }
+    }
+
+    fn follow_share(&mut self, id: AllocationId, node: &NodeName) {
+        let Self { insides, allocations, indexes, fleet, .. } = self;
+        let share = allocations.get(&id).and_then(|reservation| reservation.placement()?.shares.on(node));
+        let Some((share, kept)) = share.zip(insides.get_mut(&id)) else { return };
+        let jobs = indexes.inside_on(node, true).chain(indexes.inside_on(node, false)).map(|job| &*allocations[&job]);
+        kept.edit(|inside| inside.put_share(fleet, share, jobs.filter(|job| job.request().options.within == Some(id))));
+    }
+
+    fn is_worth_keeping(&self, id: AllocationId) -> bool {
+        let has_jobs = || !self.indexes.inside.is_empty() && self.jobs_inside(id).next().is_some();
+        self.open_reservation(id).is_some_and(|reservation| reservation.shares.len() > MAX_NODES_NOT_KEPT || has_jobs())
+    }
+
+    fn keep_inside(&mut self, id: AllocationId, keep: bool) {
+        match (self.insides.contains_key(&id), keep) {
+            (false, true) => drop(self.insides.insert(id, KeptFleet::default())),
+            (true, false) => drop(self.insides.remove(&id)),
+            _ => {}
+        }
+    }
 }
 
 impl Scope<'_> {
     pub fn fleet(&self) -> &Fleet {
         match self {
             Self::Cluster(ledger) => ledger.fleet(),
-            Self::Inside { parts, .. } => &parts.0,
+            Self::Inside { inside, .. } => &inside.fleet,
         }
     }
 
     pub fn calendar(&self) -> &Calendar {
         match self {
             Self::Cluster(ledger) => ledger.calendar(),
-            Self::Inside { parts, .. } => &parts.1,
+            Self::Inside { inside, .. } => &inside.calendar,
         }
     }
 

@@ -13,8 +13,10 @@ fn booked(id: u64, start: i64, share: Share) -> AllocationRecord {
 fn ended(id: u64, start: i64, released: i64, share: Share) -> AllocationRecord {
     let record = booked(id, start, share);
     let run = Run::starting(Epoch(1), record.placement().unwrap().clone(), at(start));
-    let (run, outcome) =
-        (Some(Run { released: vec![Some(at(released))], ..run }), Outcome::new(EndState::Completed, ""));
+    let (run, outcome) = (
+        Some(Run { released: [Some(at(released))].into_iter().collect(), ..run }),
+        Outcome::new(EndState::Completed, ""),
+    );
     AllocationRecord { phase: Phase::Ended { at: at(released), outcome, run: run.map(Box::new) }, ..record }
 }
 

@@ -6,7 +6,7 @@ const SSD: &str = "/cluster0/r0/ssd0";
 const RACK: &str = "/cluster0/r0";
 
 /// Node `a` is in rack `r0`, which has a drive of this size.
-fn graph(size: u64) -> Arc<Graph> {
+pub(super) fn graph(size: u64) -> Arc<Graph> {
     let vertex = |path: &str, kind| Vertex::new(path.parse().unwrap(), kind, 0);
     let drive = (size > 0).then(|| Vertex { size, ..vertex(SSD, "ssd") });
     Graph::new([vertex("/cluster0", "cluster"), vertex(RACK, "rack")].into_iter().chain(drive).collect())
@@ -29,16 +29,16 @@ fn claim(path: &str, kind: &str, amount: u64, exclusive: bool) -> Claim {
     Claim { path: path.parse().unwrap(), kind: kind.parse().unwrap(), amount, exclusive }
 }
 
-fn ssd(amount: u64, exclusive: bool) -> Claims {
+pub(super) fn ssd(amount: u64, exclusive: bool) -> Claims {
     Claims { pools: vec![claim(SSD, "ssd", amount, exclusive)], groups: Vec::new() }
 }
 
-fn rack() -> Claims {
+pub(super) fn rack() -> Claims {
     Claims { pools: Vec::new(), groups: vec![claim(RACK, "rack", 1, true)] }
 }
 
 /// A core, and so much of a drive.
-fn nested(ssd: u64) -> Resources {
+pub(super) fn nested(ssd: u64) -> Resources {
     let branch = |(kind, count): (&str, u64)| {
         let (kind, count, (label, unit, with)) = (kind.parse().unwrap(), Count::exactly(count), Default::default());
         Branch { kind, count, exclusive: Some(true), label, unit, with }
@@ -47,7 +47,7 @@ fn nested(ssd: u64) -> Resources {
     Resources { nested: Some(Arc::new(NestedRequest { branches, ..NestedRequest::default() })), ..Resources::default() }
 }
 
-fn holding(start: i64, (node, core): (&str, u32), claims: Claims) -> Placement {
+pub(super) fn holding(start: i64, (node, core): (&str, u32), claims: Claims) -> Placement {
     let mut share = share(node, core, &[]);
     share.task_groups = vec![TaskGroup { command: 0, tasks: 1, cores: share.cores.clone(), gpus: BitSet::default() }];
     Placement { claims, ..placement(start, [share]) }

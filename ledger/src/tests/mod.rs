@@ -4,6 +4,7 @@ mod audit;
 mod calendar;
 mod claims;
 mod completeness;
+mod derived;
 mod exclusivity;
 mod layout;
 mod preemption;
@@ -77,9 +78,9 @@ fn placement(start: i64, shares: impl Into<Vec<Share>>) -> Placement {
     Placement {
         window: Window::starting(at(start), minutes(60)),
         margin: Span::ZERO,
-        shares: shares.into(),
+        shares: shares.into().into(),
         claims: Claims::default(),
-        idled_milli_gpus: 0,
+        idled_gpus: GpuAmount::ZERO,
     }
 }
 

@@ -16,12 +16,15 @@ fn end(test: &TestLedger, id: AllocationId) -> Time {
 }
 
 #[test]
-fn an_entry_that_names_no_victims_takes_the_newest_as_format_1_did() {
+fn only_an_entry_of_format_1_may_name_no_victims_and_it_takes_the_newest() {
     let mut test = TestLedger::new();
     let sized = |core, memory_mib| Share { memory_mib, ..share("a", core, &[]) };
     let preemptibles =
         [(0, 5000), (1, 1000), (2, 1000)].map(|(core, mib)| start_preemptible(&mut test, sized(core, mib)));
-    test.book(10, sized(3, 4000)).unwrap();
+    let id = test.submit(Kind::StreamedJob, gpus(0));
+    let changes = vec![Change::Update { id, version: 1, action: book(placement(10, [sized(3, 4000)])) }];
+    assert_refused!(test.apply(changes.clone()), ApplyError::UnnamedVictim { .. });
+    test.ledger.apply_format_1(&Entry { time: test.now, changes }).unwrap();
     assert_eq!(preemptibles.map(|id| end(&test, id)), [at(10); 3]);
 }
 
@@ -40,6 +43,8 @@ fn only_a_preemptible_job_is_cut_and_only_with_its_notice() {
 fn a_window_grows_back_only_over_free_devices_and_to_its_limit() {
     let mut test = TestLedger::new();
     let preemptible = start_preemptible(&mut test, share("a", 0, &[0]));
+    assert_refused!(test.book(30, share("a", 1, &[0])), ApplyError::UnnamedVictim { victim, .. } if victim == preemptible);
+    test.update(preemptible, [Action::MoveEnd(at(30))]).unwrap();
     let next = test.book(30, share("a", 1, &[0])).unwrap();
     assert_refused!(test.update(preemptible, [Action::MoveEnd(at(31))]), ApplyError::GpuAlreadyBooked { .. });
     test.update(next, [done()]).unwrap();

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use berth_ledger::planted::{Fault, is_planted};
 use berth_ledger::{
-    AllocationId, AllocationRecord, Dependency, InvalidRequest, JobOptions, Kind, Label, Ledger, Payer, Placement,
-    Policy, Readiness, Request, Span, Submission, UserName, Window,
+    AllocationId, AllocationRecord, Dependency, GpuAmount, InvalidRequest, JobOptions, Kind, Label, Ledger, Payer,
+    Placement, Policy, Readiness, Request, Span, Submission, UserName, Window,
 };
 
 use super::first_booking::search_with_advice;
@@ -146,7 +146,7 @@ fn check_possible(context: PlanContext, asked: &AllocationRecord) -> Result<(), 
 }
 
 fn check_gpu_caps(ledger: &Ledger, submission: &Submission, placement: &Placement) -> Result<(), PolicyError> {
-    let (held, kept) = (placement.gpu_count(), placement.kept_gpus());
+    let (held, kept) = (placement.gpu_count(), placement.kept_gpus().rounded_down());
     if let Some(cap) = gpu_cap_violation(ledger, submission, held) {
         Err(PolicyError::HoldsTooManyGpus { gpus: held, cap })
     } else if let Some(cap) = gpu_cap_violation(ledger, submission, kept) {
@@ -198,11 +198,11 @@ fn check_extension(
         return Err(PolicyError::ExtendsPastDeadline { deadline });
     }
     let extra = Window { start: shorter.window.end, end: longer.window.end };
-    let milli_gpus_ahead = if asked.run().is_none() { asked.charged_milli_gpus() } else { 0 };
+    let gpus_ahead = if asked.run().is_none() { asked.charged_gpus() } else { GpuAmount::ZERO };
     let violation = GpuCaps::of(ledger, asked, now)
         .violation(extra, longer)
-        .or_else(|| gpu_hours_cap_violation(ledger, &asked.submission, milli_gpus_ahead, extra.length()))
-        .or_else(|| gpu_hours_bound_violation(ledger, &asked.submission, milli_gpus_ahead, Some(asked.id), now))
+        .or_else(|| gpu_hours_cap_violation(ledger, &asked.submission, gpus_ahead, extra.length()))
+        .or_else(|| gpu_hours_bound_violation(ledger, &asked.submission, gpus_ahead, Some(asked.id), now))
         .or_else(|| reserved_time_violation(ledger, asked, longer, now));
     violation.map_or(Ok(()), |limit| Err(PolicyError::ExtendsPastLimit { id: asked.id, limit }))
 }

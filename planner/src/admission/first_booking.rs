@@ -1,6 +1,6 @@
 //! Finds the window that a new request would get, and refuses the request if that window cannot be had by waiting.
 
-use berth_ledger::{AllocationRecord, Placement, Request, Start, Time, Window, gpu_ms};
+use berth_ledger::{AllocationRecord, Placement, Request, Start, Time, Window};
 
 use crate::error::{PolicyError, ReservationFitError, SchedulerError};
 use crate::placement::{NodeFilter, Placer, PlanContext, Search, blocking_allocations, blocking_cap, with_advice};
@@ -60,7 +60,7 @@ pub(crate) fn check_booking_limits(
     if matches!(violation, LimitViolation::ReservedTime { .. }) && allocation.submission.is_fixed() {
         return Err(PolicyError::TooMuchReserved(violation).into());
     }
-    let own_gpu_ms = gpu_ms(placement.kept_milli_gpus(), request.limit);
+    let own_gpu_ms = placement.kept_gpus().gpu_ms(request.limit);
     let exceeds_cap_alone = matches!(violation, LimitViolation::GpuHoursAhead(_, max_hours) if own_gpu_ms > u128::from(max_hours) * HOUR_MS);
     if matches!(request.start, Start::At(_)) || exceeds_cap_alone {
         return Err(PolicyError::CannotBookAhead(violation).into());

@@ -5,7 +5,7 @@
 
 use std::collections::BTreeSet;
 
-use berth_ledger::{Fleet, NodeSpec, Placement, max_milli_gpus_under_cap};
+use berth_ledger::{Fleet, GpuAmount, NodeSpec, Placement};
 
 use super::context::NodeFilter;
 
@@ -25,8 +25,8 @@ pub(super) fn find_within_gpu_cap(
     find: impl Fn(NodeFilter) -> Option<Placement>,
 ) -> CappedSearch {
     let Some(first) = find(&|_| true) else { return CappedSearch::NothingFound };
-    let max_milli_gpus = max_milli_gpus_under_cap(max_gpus.unwrap_or(u64::MAX));
-    if first.kept_milli_gpus() <= max_milli_gpus {
+    let max_kept = GpuAmount::most_under_cap(max_gpus.unwrap_or(u64::MAX));
+    if first.kept_gpus() <= max_kept {
         return CappedSearch::Within(first);
     }
     let mut placement = first.clone();
@@ -34,13 +34,13 @@ pub(super) fn find_within_gpu_cap(
     let mut too_large = Vec::new();
     for _ in 0..MAX_TRIES {
         let nodes = placement.shares.iter().filter_map(|share| Some((&fleet.node(share.node.as_str())?.spec, share)));
-        let mut by_size = Vec::from_iter(nodes.map(|(node, share)| (node.kept_milli_gpus(share), node, share)));
+        let mut by_size = Vec::from_iter(nodes.map(|(node, share)| (node.kept_gpus(share), node, share)));
         by_size.sort_by_key(|(kept, ..)| *kept);
         // The smallest shares that fit under the cap together may stay. The other nodes must be replaced by better ones.
-        let (mut affordable_nodes, mut total) = (BTreeSet::new(), 0);
+        let (mut affordable_nodes, mut total) = (BTreeSet::new(), GpuAmount::ZERO);
         for (kept, node, share) in by_size {
-            total += kept;
-            if total > max_milli_gpus {
+            total = total + kept;
+            if total > max_kept {
                 too_large.push((kept, node.gpus.len(), share.clone()));
             } else {
                 affordable_nodes.insert(node.name.clone());
@@ -48,10 +48,10 @@ pub(super) fn find_within_gpu_cap(
         }
         too_large.dedup_by_key(|(kept, gpus, _)| (*kept, *gpus));
         let keeps_less = |node: &NodeSpec| {
-            too_large.iter().all(|(kept, gpus, share)| node.gpus.len() < *gpus || node.kept_milli_gpus(share) < *kept)
+            too_large.iter().all(|(kept, gpus, share)| node.gpus.len() < *gpus || node.kept_gpus(share) < *kept)
         };
         match find(&|node| keeps_less(&node.spec) || affordable_nodes.contains(&node.spec.name)) {
-            Some(smaller) if smaller.kept_milli_gpus() <= max_milli_gpus => return CappedSearch::Within(smaller),
+            Some(smaller) if smaller.kept_gpus() <= max_kept => return CappedSearch::Within(smaller),
             Some(other) => placement = other,
             None => break,
         }

@@ -3,13 +3,15 @@
 
 use std::ops::RangeInclusive;
 
+use berth_ledger::work::Budget;
 use berth_ledger::{
-    AllocationRecord, ApplyError, Node, Placement, Readiness, Request, Scope, Share, Span, Submission, Time, Window,
-    max_milli_gpus_under_cap,
+    AllocationRecord, ApplyError, DerivedFleet, GpuAmount, Node, Placement, Readiness, Request, Scope, Share, Span,
+    Submission, Time, Window,
 };
 
 use super::conflicts::conflicting_holds;
 use super::context::{NodeFilter, PlanContext};
+use super::effort::SEARCH_BUDGET;
 use super::error::NeverFitsError;
 use super::gpu_cap::{CappedSearch, find_within_gpu_cap};
 use super::search::{Search, first_asked_start};
@@ -19,6 +21,9 @@ use crate::share::{Access, GpuCaps, LimitViolation};
 
 /// A preemptible job starts if it can run for this long before its notice begins, unless it sets its own minimum.
 const DEFAULT_MIN_TIME: Span = Span::from_secs(5);
+
+/// However costly a search is, it is repeated this often from the next start that the caps allow.
+const MIN_ROUNDS: u32 = 2;
 
 pub(crate) struct Placer<'a> {
     cluster: PlanContext<'a>,
@@ -121,7 +126,7 @@ impl<'a> Placer<'a> {
         };
         // The idle fleet may spread the GPUs over the nodes differently, and that can keep up to about twice as many.
         let spread_may_pass_cap = |placement: &Placement| {
-            placement.shares.len() > 1 && 2 * placement.kept_milli_gpus() > max_milli_gpus_under_cap(cap)
+            placement.shares.len() > 1 && placement.kept_gpus() + placement.kept_gpus() > GpuAmount::most_under_cap(cap)
         };
         let as_things_are = find_within_gpu_cap(Some(cap), fleet, |filter| search.earliest(Time::MAX, filter));
         if let CappedSearch::Within(placement) = as_things_are
@@ -130,7 +135,7 @@ impl<'a> Placer<'a> {
         {
             return None;
         }
-        let (fleet, calendar) = &self.cluster.ledger.idle_cluster();
+        let DerivedFleet { fleet, calendar } = self.cluster.ledger.idle_cluster();
         let idle = PlanContext { fleet, calendar, ..self.cluster };
         let idle_search = Search::new(idle, &self.submission.kind, self.request()).ok()?;
         match find_within_gpu_cap(Some(cap), fleet, |filter| idle_search.earliest(Time::MAX, filter)) {
@@ -170,6 +175,7 @@ impl<'a> Placer<'a> {
     ) -> Option<Placement> {
         let (mut first, last) = starts.into_inner();
         let usable = &|node: &Node| usable(node) && self.access.allows(&node.spec);
+        let (budget, mut rounds) = (Budget::of(SEARCH_BUDGET), 0);
         loop {
             let find =
                 |filter: NodeFilter| search.within(first..=last, length, margin, &|node| filter(node) && usable(node));
@@ -190,11 +196,14 @@ impl<'a> Placer<'a> {
             let has_no_gpus = |node: &Node| node.spec.gpus.is_empty() && usable(node);
             if placement.gpu_count() == 0
                 && let Some(elsewhere) = search.within(first..=last.min(allowed), length, margin, &has_no_gpus)
-                && elsewhere.kept_milli_gpus() == 0
+                && elsewhere.kept_gpus() == GpuAmount::ZERO
             {
                 return Some(elsewhere);
             }
-            first = allowed;
+            // The calendar and a cap may take turns to forbid every start, so a long search skips to where no cap does.
+            rounds += 1;
+            let skips = rounds >= MIN_ROUNDS && budget.is_spent();
+            first = if skips { allowed.max(self.caps.always_allowed_from(&placement)) } else { allowed };
         }
     }
 

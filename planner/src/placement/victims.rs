@@ -44,7 +44,7 @@ pub(super) fn with_fewest_victims(
     else {
         return first;
     };
-    let (window, margin, max_milli_gpus) = (first.window, first.margin, first.kept_milli_gpus());
+    let (window, margin, max_kept) = (first.window, first.margin, first.kept_gpus());
     let find = |victims: &[AllocationId]| {
         giving_way.replace(victims.iter().copied().collect());
         let count_and_filter = |node: &Node| {
@@ -52,7 +52,7 @@ pub(super) fn with_fewest_victims(
             usable(node)
         };
         let found = sparing_search.within(window.start..=window.start, window.length(), margin, &count_and_filter);
-        found.filter(|found| found.kept_milli_gpus() <= max_milli_gpus)
+        found.filter(|found| found.kept_gpus() <= max_kept)
     };
     if let Some(on_free_devices) = find(&[]) {
         return on_free_devices;

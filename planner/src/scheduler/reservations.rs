@@ -57,7 +57,7 @@ pub(super) fn empty_ended(view: &mut LedgerView, sessions: &NodeSessions, budget
 fn renew_on_nodes_that_lost_it(view: &mut LedgerView, sessions: &NodeSessions, id: AllocationId) {
     let ledger = view.ledger();
     let Some(reservation) = ledger.allocation(id) else { return };
-    let renewed = running_reservation(reservation).into_iter().flat_map(|run| &run.renewals);
+    let renewed = running_reservation(reservation).into_iter().flat_map(|run| run.renewals.iter());
     let lost = renewed.filter(|renewal| renewals::was_released_early(ledger, sessions, reservation, &renewal.node));
     for node in BTreeSet::from_iter(lost.map(|renewal| renewal.node.clone())) {
         view.decide_or_report(|transaction| renewals::renew(transaction, id, &node));

@@ -1,8 +1,11 @@
 //! Caps on the GPUs that a user or an account keeps from others at once. They hold at every future instant.
 
-use berth_ledger::{AllocationRecord, Ledger, Payer, Placement, Time, Window, max_milli_gpus_under_cap};
+use berth_ledger::{AllocationRecord, GpuAmount, GpuTimeline, Ledger, Payer, Placement, Time, Window};
 
 use super::violation::LimitViolation;
+
+/// One question skips at most this many stretches of time in which a cap has too little room.
+const MAX_STRETCHES_SKIPPED: usize = 64;
 
 /// The GPUs that a request's user and account keep over time, for those of them that have a cap.
 #[derive(Default)]
@@ -11,37 +14,33 @@ pub(crate) struct GpuCaps(Vec<CappedPayer>);
 struct CappedPayer {
     payer: Payer,
     max_gpus: u64,
-    /// The thousandths of GPUs that are kept from each time until the next, in order of time. The last entry has none.
-    kept: Vec<(Time, u64)>,
+    kept: GpuTimeline,
 }
 
 impl CappedPayer {
     /// `None` if the payer has no cap.
     fn of(ledger: &Ledger, payer: Payer, own: &AllocationRecord, now: Time) -> Option<Self> {
         let max_gpus = ledger.policy().sharing.entitlement(&payer).caps.gpus?;
-        let others = ledger.quota_usage(&payer).with_gpus.iter().filter(|&&id| id != own.id);
-        let mut changes = Vec::new();
-        for other in others.filter_map(|&id| ledger.allocation(id)) {
-            let Some(placement) = other.placement() else { continue };
-            let end = other.earliest_preempted_end(now).unwrap_or(placement.window.end);
-            let milli_gpus = other.charged_milli_gpus() as i64;
-            changes.extend([(placement.window.start, milli_gpus), (end, -milli_gpus)]);
-        }
-        changes.sort_unstable();
-        let running_sums = changes.into_iter().scan(0, |sum: &mut i64, (time, change)| {
-            *sum += change;
-            Some((time, sum.unsigned_abs()))
-        });
-        Some(Self { payer, max_gpus, kept: running_sums.collect() })
+        let all = &ledger.quota_usage(&payer).gpus;
+        // `own` may be the allocation as it would become, and the timeline has it as it is stored.
+        let kept = match ledger.allocation(own.id).filter(|stored| stored.submission.payers().any(|it| it == payer)) {
+            Some(stored) => all.without(stored).after_preemption(now),
+            None => all.after_preemption(now),
+        };
+        Some(Self { payer, max_gpus, kept })
     }
 
     /// As [`GpuCaps::first_allowed`], for this cap alone.
-    fn first_allowed(&self, window: Window, placement: &Placement) -> Option<Time> {
-        let wanted = placement.kept_milli_gpus();
-        let room = max_milli_gpus_under_cap(self.max_gpus).checked_sub(wanted)?;
-        let stretches = self.kept.array_windows().map(|&[(start, kept), (end, _)]| (Window { start, end }, kept));
-        let too_full = stretches.filter(|&(stretch, kept)| wanted > 0 && kept > room && stretch.overlaps(window));
-        Some(too_full.map(|(stretch, _)| stretch.end).fold(window.start, Time::max))
+    fn first_allowed(&self, mut window: Window, placement: &Placement) -> Option<Time> {
+        let (wanted, max) = (placement.kept_gpus(), GpuAmount::most_under_cap(self.max_gpus));
+        if wanted == GpuAmount::ZERO {
+            return Some(window.start);
+        }
+        for _ in 0..MAX_STRETCHES_SKIPPED {
+            let Some(later) = self.kept.end_of_excess(window, max - wanted) else { break };
+            window = Window::starting(later, window.length());
+        }
+        (wanted <= max).then_some(window.start)
     }
 }
 
@@ -63,6 +62,13 @@ impl GpuCaps {
     /// `None` if it would pass a cap all by itself.
     pub fn first_allowed(&self, window: Window, placement: &Placement) -> Option<Time> {
         self.0.iter().try_fold(window.start, |first, capped| Some(first.max(capped.first_allowed(window, placement)?)))
+    }
+
+    /// A time from which the caps allow a placement of this size, however long its window is.
+    pub fn always_allowed_from(&self, placement: &Placement) -> Time {
+        let room = |capped: &CappedPayer| GpuAmount::most_under_cap(capped.max_gpus) - placement.kept_gpus();
+        let ends = self.0.iter().filter_map(|capped| capped.kept.end_of_excess(Window::ALWAYS, room(capped)));
+        ends.max().unwrap_or(Time::MIN)
     }
 
     /// Of the caps that the placement would pass during `window`, the one that holds it back longest.

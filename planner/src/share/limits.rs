@@ -1,8 +1,7 @@
 //! The caps and bounds that refuse a request, or decide whether it is booked or waits in the queue.
 
 use berth_ledger::{
-    AllocationId, AllocationRecord, Caps, Kind, Ledger, MILLI_PER_GPU, Payer, Placement, Span, Start, Submission, Time,
-    gpu_ms,
+    AllocationId, AllocationRecord, Caps, GpuAmount, Kind, Ledger, Payer, Placement, Span, Start, Submission, Time,
 };
 
 use super::reserved_time::reserved_time_violation;
@@ -31,10 +30,10 @@ pub(crate) fn booking_violation(
     let (submission, request, horizon) =
         (&*allocation.submission, allocation.request(), ledger.policy().bounds.horizon);
     // A job inside a reservation uses GPUs that the reservation has been charged for.
-    let milli_gpus = if request.options.within.is_some() { 0 } else { placement.kept_milli_gpus() };
+    let gpus = if request.options.within.is_some() { GpuAmount::ZERO } else { placement.kept_gpus() };
     let is_beyond_horizon = !matches!(request.start, Start::At(_)) && placement.window.start > first_start + horizon;
-    gpu_hours_cap_violation(ledger, submission, milli_gpus, request.limit)
-        .or_else(|| gpu_hours_bound_violation(ledger, submission, milli_gpus, None, now))
+    gpu_hours_cap_violation(ledger, submission, gpus, request.limit)
+        .or_else(|| gpu_hours_bound_violation(ledger, submission, gpus, None, now))
         .or_else(|| booking_count_violation(ledger, submission))
         .or(is_beyond_horizon.then_some(LimitViolation::Horizon(horizon)))
 }
@@ -79,10 +78,10 @@ pub(crate) fn waiting_jobs_violation(
 pub(crate) fn gpu_hours_cap_violation(
     ledger: &Ledger,
     submission: &Submission,
-    milli_gpus: u64,
+    gpus: GpuAmount,
     length: Span,
 ) -> Option<LimitViolation> {
-    let more_gpu_ms = if milli_gpus < MILLI_PER_GPU { 0 } else { gpu_ms(milli_gpus, length) };
+    let more_gpu_ms = if gpus < GpuAmount::ONE { 0 } else { gpus.gpu_ms(length) };
     let is_exceeded = |payer: &Payer, max_hours: u64| {
         more_gpu_ms > 0 && ledger.quota_usage(payer).booked_gpu_ms + more_gpu_ms > u128::from(max_hours) * HOUR_MS
     };
@@ -113,7 +112,7 @@ pub(crate) fn booking_count_violation(ledger: &Ledger, submission: &Submission) 
 pub(crate) fn gpu_hours_bound_violation(
     ledger: &Ledger,
     submission: &Submission,
-    milli_gpus: u64,
+    gpus: GpuAmount,
     own: Option<AllocationId>,
     now: Time,
 ) -> Option<LimitViolation> {
@@ -121,7 +120,7 @@ pub(crate) fn gpu_hours_bound_violation(
     let max_gpu_ms = u128::from(max_hours) * HOUR_MS;
     let min_large_gpu_ms = max_gpu_ms / LARGE_REQUESTS_PER_BOUND + 1;
     let is_exempt = matches!(request.start, Start::At(_)) || request.options.within.is_some();
-    if is_exempt || gpu_ms(milli_gpus, request.limit) < min_large_gpu_ms {
+    if is_exempt || gpus.gpu_ms(request.limit) < min_large_gpu_ms {
         return None;
     }
     // A job that asked to begin next month must not hold up its user's other work until then.
@@ -133,7 +132,8 @@ pub(crate) fn gpu_hours_bound_violation(
     let user = Payer::User(submission.user.clone());
     let large = ledger.quota_usage(&user).bookings_by_size.range((min_large_gpu_ms, AllocationId(0))..);
     let counted = large.filter(|&&(_, id)| Some(id) != own && could_start_now(id));
-    let booked_gpu_ms: u128 = counted.map(|(gpu_ms, _)| gpu_ms).sum();
+    // That many large requests reach the bound, so further ones need not be looked at.
+    let booked_gpu_ms: u128 = counted.take(LARGE_REQUESTS_PER_BOUND as usize).map(|(gpu_ms, _)| gpu_ms).sum();
     (booked_gpu_ms >= max_gpu_ms.max(1)).then_some(LimitViolation::UserGpuHours(user, max_hours))
 }
 

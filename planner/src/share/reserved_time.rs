@@ -6,8 +6,8 @@
 use std::collections::{BTreeMap, BinaryHeap};
 
 use berth_ledger::{
-    AllocationRecord, Kind, Ledger, MILLI_PER_GPU, NodeName, NodeSpec, Payer, Placement, Readiness, Span, Start, Time,
-    Window,
+    AllocationRecord, GpuAmount, Kind, Ledger, NodeName, NodeSpec, Payer, Pinned, Placement, Readiness, Span, Start,
+    Time, Window,
 };
 
 use super::violation::LimitViolation;
@@ -22,6 +22,8 @@ const GAP_COUNTED_WHOLE: Span = Span::from_secs(4 * 3600);
 const MAX_COUNTED_GAP: Span = Span::from_days(2);
 /// That sum may come to this many times the bound.
 const GAPS_PER_BOUND: u128 = 2;
+/// Past this many windows, counting each once for each of its nodes, they are counted in full and not one by one.
+const MAX_WINDOWS_WEIGHED: u64 = 50_000;
 
 /// A window, and the parts of one node that it takes. See [`whole_node_parts`].
 type Taken = (Window, u64);
@@ -57,33 +59,65 @@ pub(crate) fn reserved_time_violation(
     if !counts_as_reserved(ledger, own, now) {
         return None;
     }
-    let (user, policy) = (Payer::User(own.submission.user.clone()), ledger.policy());
-    let others = ledger.quota_usage(&user).pinned.iter().filter(|&&id| id != own.id);
-    let others = others.filter_map(|&id| ledger.allocation(id)).filter(|other| counts_as_reserved(ledger, other, now));
+    let (user, max) = (Payer::User(own.submission.user.clone()), ledger.policy().bounds.reserved_per_user);
+    let pinned = &ledger.quota_usage(&user).pinned;
+    let mut fleet = DeviceTotals::default();
+    ledger.fleet().classes().for_each(|class| fleet.add(&class.sample, class.size.into(), 1));
+    let is_within = |fleet_ms: u128| fleet_ms <= max.millis().into();
+
+    // No node is kept for longer than until the last window ends.
+    let last_end = pinned.by_end.get_max().map_or(Time::MIN, |&(end, _)| end).max(placement.window.end);
+    if is_within(last_end.since(now).millis().into()) {
+        return None;
+    }
+    let node_windows = pinned.node_windows + placement.shares.len() as u64;
+    let mut fleet_ms = counted_in_full(ledger, pinned, placement).divided_by(&fleet)?;
+    let leaves_out_nodes = pinned.with_groups > 0 || !placement.claims.groups.is_empty();
+    if (leaves_out_nodes || !is_within(fleet_ms)) && node_windows <= MAX_WINDOWS_WEIGHED {
+        let others = pinned.by_end.iter().filter(|&&(_, id)| id != own.id).filter_map(|&(_, id)| ledger.allocation(id));
+        let others = others.filter(|other| counts_as_reserved(ledger, other, now));
+        let placements = others.filter_map(|other| other.placement().map(AsRef::as_ref)).chain([placement]);
+        fleet_ms = weighed(ledger, placements, now).iter().filter_map(|sum| sum.divided_by(&fleet)).max()?;
+    }
+    let total = Span::from_secs(u64::try_from(fleet_ms.div_ceil(1000)).unwrap_or(u64::MAX));
+    (!is_within(fleet_ms)).then_some(LimitViolation::ReservedTime { user, max, total })
+}
+
+/// The most that [`weighed`] could give, without a look at any window: each takes the whole of the fleet's largest node,
+/// and is followed by the longest gap that counts.
+fn counted_in_full(ledger: &Ledger, pinned: &Pinned, placement: &Placement) -> DeviceTotals {
+    let nodes = placement.shares.len() as u128;
+    let gap_ms = u128::from(MIN_COUNTED_WINDOW.millis()).max(u128::from(MAX_COUNTED_GAP.millis()) / GAPS_PER_BOUND);
+    let windows_ms = pinned.node_ms + nodes * u128::from(placement.window.length().millis());
+    let node_ms = windows_ms + (u128::from(pinned.node_windows) + nodes) * gap_ms;
+    let largest = |count: fn(&NodeSpec) -> u128| ledger.fleet().classes().map(|class| count(&class.sample)).max();
+    DeviceTotals {
+        gpus: node_ms * largest(|node| node.gpus.len() as u128).unwrap_or(0),
+        cores: node_ms * largest(|node| node.bookable_cores().len().into()).unwrap_or(0),
+    }
+}
+
+/// What the windows keep from others, and what the gaps between them do.
+fn weighed<'a>(ledger: &'a Ledger, placements: impl Iterator<Item = &'a Placement>, now: Time) -> [DeviceTotals; 2] {
     let mut by_node: BTreeMap<&NodeName, (&NodeSpec, Vec<Taken>)> = BTreeMap::new();
-    for placement in others.filter_map(|other| other.placement().map(AsRef::as_ref)).chain([placement]) {
+    for placement in placements {
         for (node, share) in placement.nodes_taken(ledger.fleet()) {
             let whole = whole_node_parts(node);
-            let parts = share.map_or(whole, |share| node.prorate(share, whole).max(node.kept_milli_gpus(share)));
+            let parts =
+                share.map_or(whole, |share| node.prorate(share, whole).max(node.kept_gpus(share).thousandths()));
             let (_, windows) = by_node.entry(&node.name).or_insert_with(|| (node, Vec::new()));
             windows.push((placement.window, parts));
         }
     }
 
-    let room_for_any_job = policy.max_limit + policy.handover;
-    let (mut in_windows, mut in_gaps, mut fleet) = <(DeviceTotals, DeviceTotals, DeviceTotals)>::default();
+    let room_for_any_job = ledger.policy().max_limit + ledger.policy().handover;
+    let [mut in_windows, mut in_gaps] = <[DeviceTotals; 2]>::default();
     for (node, windows) in by_node.into_values() {
         let whole = u128::from(whole_node_parts(node));
         in_windows.add(node, time_kept(node, &windows, now), whole);
         in_gaps.add(node, time_between(&windows, now, room_for_any_job) * whole / GAPS_PER_BOUND, whole);
     }
-    for class in ledger.fleet().classes() {
-        fleet.add(&class.sample, class.size.into(), 1);
-    }
-    let fleet_ms = in_windows.divided_by(&fleet).max(in_gaps.divided_by(&fleet))?;
-    let max = policy.bounds.reserved_per_user;
-    let total = Span::from_secs(u64::try_from(fleet_ms.div_ceil(1000)).unwrap_or(u64::MAX));
-    (fleet_ms > max.millis().into()).then_some(LimitViolation::ReservedTime { user, max, total })
+    [in_windows, in_gaps]
 }
 
 fn counts_as_reserved(ledger: &Ledger, allocation: &AllocationRecord, now: Time) -> bool {
@@ -100,7 +134,7 @@ fn counts_as_reserved(ledger: &Ledger, allocation: &AllocationRecord, now: Time)
 
 /// How many parts the node has. A part is a thousandth of a GPU, or of the node if it has no GPUs.
 fn whole_node_parts(node: &NodeSpec) -> u64 {
-    node.gpus.len().max(1) as u64 * MILLI_PER_GPU
+    GpuAmount::whole(node.gpus.len().max(1) as u64).thousandths()
 }
 
 /// The parts of a node that these windows keep from others, times the milliseconds, from `now` on.
@@ -121,7 +155,7 @@ fn time_kept(node: &NodeSpec, windows: &[Taken], now: Time) -> u128 {
             0 => (whole, end.min(start + GAP_COUNTED_WHOLE).min(counted_until)),
             parts if node.gpus.is_empty() => (parts, end.max(start + MIN_COUNTED_WINDOW)),
             // A GPU that lacks one of its cores is of no use to a job that wants its share.
-            parts => (parts.next_multiple_of(MILLI_PER_GPU), end.max(start + MIN_COUNTED_WINDOW)),
+            parts => (parts.next_multiple_of(GpuAmount::ONE.thousandths()), end.max(start + MIN_COUNTED_WINDOW)),
         };
         levels.push((level, until));
         counted_until = counted_until.max(until);

@@ -144,7 +144,7 @@ impl v1::Allocation {
         let obstacle = obstacle.map(v1::Obstacle::from);
         let word = |obstacle: v1::Obstacle| obstacle.as_str_name().trim_start_matches("OBSTACLE_").to_lowercase();
         let live_run = allocation.run().filter(|_| allocation.is_live());
-        let released = live_run.into_iter().flat_map(|run| run.placement.shares.iter().zip(&run.released));
+        let released = live_run.into_iter().flat_map(|run| run.placement.shares.iter().zip(run.released.iter()));
         let submission = &allocation.submission;
         let window = allocation.visible_window();
         let shares = allocation.placement().map_or(&[][..], |placement| &placement.shares);
@@ -197,13 +197,13 @@ impl v1::Allocation {
             obstacle: obstacle.unwrap_or_default().into(),
             wait_reason: obstacle.map(word).unwrap_or_default(),
             wait_facts: (facts != WaitFacts::default()).then(|| facts.into()),
-            released: released.filter_map(|(share, at)| Some((share.node.to_string(), timestamp((*at)?)))).collect(),
+            released: released.filter_map(|(share, at)| Some((share.node.to_string(), timestamp(at?)))).collect(),
             usage: allocation.run().map(|run| run.usage).filter(|usage| *usage != Usage::default()).map(Into::into),
             directory: match &submission.kind {
                 Kind::BatchJob(paths) => paths.directory.clone(),
                 Kind::Reservation | Kind::StreamedJob | Kind::Maintenance => String::new(),
             },
-            steps: allocation.run().iter().flat_map(|run| &run.steps).map(step).collect(),
+            steps: allocation.run().iter().flat_map(|run| &run.steps).map(|it| step(it)).collect(),
             ended: allocation.ended_at().map(timestamp),
             pools: claims(|claims| &claims.pools),
             groups: claims(|claims| &claims.groups),

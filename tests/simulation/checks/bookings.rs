@@ -24,7 +24,7 @@ fn holdings(allocation: &Allocation) -> impl Iterator<Item = Holding<'_>> {
             .shares
             .iter()
             .enumerate()
-            .filter(move |(at, _)| run.is_none_or(|run| run.released[*at].is_none()));
+            .filter(move |(at, _)| run.is_none_or(|run| run.released.get(*at).is_none()));
         held.map(move |(_, share)| Holding {
             id: allocation.id,
             share,

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use berth_ledger::{
-    Action, Allocation, AllocationDiff, AllocationId, Change, ClockState, EndState, Entry, Kind, Node, NodeName, Phase,
-    Placement, Share, Span, Time, Window,
+    Action, Allocation, AllocationDiff, AllocationId, Change, ClockState, EndState, Entry, GpuAmount, Kind, Node,
+    NodeName, Phase, Placement, Share, Span, Time, Window,
 };
 use berth_planner::NodeOperation;
 
@@ -46,8 +46,8 @@ impl Checker {
         };
         let past_cap = |payer| {
             let own = others.iter().filter(|(other, _)| other.submission.payers().any(|theirs| theirs == payer));
-            let held = own.map(|(_, placement)| placement.kept_milli_gpus()).sum::<u64>() + job.charged_milli_gpus();
-            self.ledger.policy().sharing.entitlement(&payer).caps.gpus.is_some_and(|most| held / 1000 > most)
+            let held = own.map(|(_, placement)| placement.kept_gpus()).chain([job.charged_gpus()]).sum::<GpuAmount>();
+            self.ledger.policy().sharing.entitlement(&payer).caps.gpus.is_some_and(|most| held.rounded_down() > most)
         };
         let has_pools = job.placement().is_some_and(|placement| !placement.claims.pools.is_empty());
         job.held_shares().any(on_node)

@@ -75,8 +75,7 @@ impl Checker {
         };
         let was_asked =
             by_request || self.writes.requeued.contains(&before.id) || run.placement.shares.iter().any(is_dead);
-        let is_whole =
-            run.released.iter().all(Option::is_none) && !does(|action| matches!(action, Action::Release { .. }));
+        let is_whole = !run.released.any() && !does(|action| matches!(action, Action::Release { .. }));
         let repeats =
             does(|action| matches!(action, Action::Abandon { .. })) && does(|action| *action == Action::Requeue);
         if repeats && is_whole && !was_asked && entry.time < run.placement.window.end {

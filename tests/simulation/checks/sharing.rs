@@ -13,7 +13,7 @@ impl Checker {
     pub(super) fn check_sharing(&mut self, AllocationDiff { before, after }: &AllocationDiff) {
         let Some(placement) = after.placement().filter(|_| after.is_live()) else { return };
         let earlier = before.as_ref().and_then(|before| before.placement());
-        if earlier.is_none_or(|earlier| earlier.window != placement.window) && after.charged_milli_gpus() > 0 {
+        if earlier.is_none_or(|earlier| earlier.window != placement.window) && after.charged_gpus().thousandths() > 0 {
             after.submission.payers().for_each(|payer| self.check_cap(&payer));
         }
         let array = after.request().options.task.and_then(|task| self.ledger.allocation(task.array)).cloned();
@@ -46,7 +46,8 @@ impl Checker {
     fn check_cap(&mut self, payer: &Payer) {
         let Some(most) = self.ledger.policy().sharing.entitlement(payer).caps.gpus else { return };
         let own = self.live().filter(|live| live.submission.payers().any(|theirs| theirs == *payer));
-        let held = Vec::from_iter(own.filter_map(|live| Some((live.placement()?.window, live.charged_milli_gpus()))));
+        let held =
+            Vec::from_iter(own.filter_map(|live| Some((live.placement()?.window, live.charged_gpus().thousandths()))));
         let at = |time| held.iter().filter(|(window, _)| window.contains(time)).map(|(_, gpus)| gpus).sum::<u64>();
         let peak =
             held.iter().map(|(window, _)| at(window.start.max(self.ledger.header().time))).max().unwrap_or(0) / 1000;

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt::Debug;
 use std::io;
+use std::sync::Arc;
 
 use berth_ledger::{
     Allocation, Epoch, Kind, Ledger, NodeName, NodeSpec, Phase, Run, Share, Step, StepShare, Task, Time, WarningSignal,
@@ -52,7 +53,7 @@ impl Assignments {
                 assignment.record = recovery::encode_record(allocation, run);
                 record_room = record_room.saturating_sub(assignment.record.len());
             }
-            let steps = allocation.main_step().into_iter().chain(run.steps.iter().cloned());
+            let steps = allocation.main_step().map(Arc::new).into_iter().chain(run.steps.iter().cloned());
             for step in steps.filter(|step| step.tasks.iter().any(|(name, _)| name == node)) {
                 let (number, stop) = (step.number, step.cancelled);
                 let recorded = reported.is_some_and(|attempt| attempt.steps.iter().any(|known| known.number == number));
@@ -89,7 +90,7 @@ impl Assignments {
 /// A step whose work the node does not have yet.
 struct UnsentStep<'a> {
     allocation: &'a Allocation,
-    step: Step,
+    step: Arc<Step>,
     /// Where its order goes.
     assignment_index: usize,
     step_index: usize,
@@ -138,7 +139,7 @@ fn step_order(
 ) -> Option<v1::StepOrder> {
     let run = allocation.run()?;
     let (submission, shares) = (&allocation.submission, &run.placement.shares);
-    let share = shares.iter().find(|share| share.node == *node)?;
+    let share = shares.on(node)?;
     let at = step.tasks.iter().position(|(name, _)| name == node)?;
     let task = |Task { rank, command, cores, threads, gpus }| {
         let cores = cores.iter().filter(|_| share.cores != cores).collect();
@@ -154,7 +155,7 @@ fn step_order(
         Kind::BatchJob(paths) if step.number == 0 => Some((&paths.expand(allocation)).into()),
         _ => None,
     };
-    let first = shares.iter().find(|share| share.node == step.tasks[0].0)?;
+    let first = shares.on(&step.tasks[0].0)?;
     Some(v1::StepOrder {
         number: step.number,
         work: Some(work),
@@ -179,7 +180,7 @@ fn assignment(ledger: &Ledger, allocation: &Allocation, run: &Run, node: &NodeNa
         id: Some(attempt_id(allocation, run, node)),
         user: submission.user.to_string(),
         name: submission.name.to_string(),
-        share: shares.iter().find(|share| share.node == *node).map(|share| (&run.usable_share(share)).into()),
+        share: shares.on(node).map(|share| (&run.usable_share(share)).into()),
         is_reservation: submission.kind == Kind::Reservation,
         gives_way: options.preemptible && allocation.is_cut_short(),
         replace_files: allocation.abandoned,

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use berth_ledger::{
-    Allocation, AllocationId, AllocationRecord, ArrayProgress, Claims, Epoch, JobHold, Kind, Outcome, Phase, Placement,
-    Promise, Run, Span, State, Step, Submission, Time, Window,
+    Allocation, AllocationId, AllocationRecord, ArrayProgress, Claims, Epoch, GpuAmount, JobHold, Kind, Outcome, Phase,
+    Placement, Promise, Run, Span, State, Step, Submission, Time, Window,
 };
 use berth_proto::convert::{InvalidMessage, decode_each, indices, required, stored_name};
 use berth_proto::v1;
@@ -52,7 +52,7 @@ impl TryFrom<store::Submission> for Submission {
 }
 
 impl From<&Placement> for store::Placement {
-    fn from(Placement { window, margin, shares, claims, idled_milli_gpus }: &Placement) -> Self {
+    fn from(Placement { window, margin, shares, claims, idled_gpus }: &Placement) -> Self {
         Self {
             start: window.start.millis(),
             end: window.end.millis(),
@@ -60,7 +60,7 @@ impl From<&Placement> for store::Placement {
             shares: shares.iter().map(Into::into).collect(),
             pools: claims.pools.iter().map(Into::into).collect(),
             groups: claims.groups.iter().map(Into::into).collect(),
-            idled_milli_gpus: *idled_milli_gpus,
+            idled_milli_gpus: idled_gpus.thousandths(),
         }
     }
 }
@@ -71,8 +71,9 @@ impl TryFrom<store::Placement> for Placement {
     fn try_from(stored: store::Placement) -> Result<Self, InvalidMessage> {
         let window = Window { start: Time::from_millis(stored.start), end: Time::from_millis(stored.end) };
         let claims = Claims { pools: decode_each(stored.pools)?, groups: decode_each(stored.groups)? };
-        let (margin, idled_milli_gpus) = (Span::from_millis(stored.margin_ms), stored.idled_milli_gpus);
-        Ok(Self { window, margin, shares: decode_each(stored.shares)?, claims, idled_milli_gpus })
+        let (margin, idled_gpus) =
+            (Span::from_millis(stored.margin_ms), GpuAmount::from_thousandths(stored.idled_milli_gpus));
+        Ok(Self { window, margin, shares: decode_each(stored.shares)?.into(), claims, idled_gpus })
     }
 }
 
@@ -102,11 +103,11 @@ impl From<&Run> for store::Run {
         Self {
             epoch: run.epoch.0,
             started: run.started.millis(),
-            released: (0..).zip(&run.released).filter_map(|(at, time)| Some((at, time.as_ref()?.millis()))).collect(),
+            released: (0..).zip(run.released.iter()).filter_map(|(at, time)| Some((at, time?.millis()))).collect(),
             ran: run.ran,
             exit: run.exit.map(Into::into),
             usage: Some(run.usage.into()),
-            steps: run.steps.iter().map(step).collect(),
+            steps: run.steps.iter().map(|it| step(it)).collect(),
             last_step: run.last_step,
             confirmed_until: run.confirmed_until.map(Time::millis),
             recovered: run.recovered.map(Time::millis),
@@ -122,7 +123,9 @@ impl From<&Run> for store::Run {
 
 impl store::Run {
     fn on(self, placement: Arc<Placement>) -> Result<Run, InvalidMessage> {
-        let step = |stored: store::run::Step| Ok(Step { cancelled: stored.cancelled, ..nested("step", stored.step)? });
+        let step = |stored: store::run::Step| {
+            Ok(Arc::new(Step { cancelled: stored.cancelled, ..nested("step", stored.step)? }))
+        };
         let released = |at| self.released.get(&(at as u32)).copied().map(Time::from_millis);
         Ok(Run {
             epoch: Epoch(self.epoch),
@@ -140,7 +143,7 @@ impl store::Run {
             awaits_launch: self.awaits_launch,
             earlier_deadline: self.earlier_deadline.map(Time::from_millis),
             unused_since: self.unused_since.map(Time::from_millis),
-            renewals: decode_each(self.renewals)?,
+            renewals: decode_each(self.renewals)?.into(),
             swaps: decode_each(self.swaps)?,
         })
     }

@@ -2,9 +2,7 @@
 
 use std::sync::Arc;
 
-use super::shared_limit::Victims;
 use crate::apply::completeness::checked_allocation;
-use crate::apply::undo_log::UndoLog;
 use crate::base::Time;
 use crate::error::ApplyError;
 use crate::model::allocation::{Allocation, AllocationRecord, Phase};
@@ -35,16 +33,4 @@ pub(crate) fn move_end(ledger: &Ledger, mut job: AllocationRecord, end: Time) ->
     }
     Arc::make_mut(&mut run.placement).window.end = end;
     checked_allocation(job)
-}
-
-/// Ends each victim's window at its new time.
-pub(crate) fn shorten_victims(log: &mut UndoLog, victims: Victims) -> Result<(), ApplyError> {
-    for (id, end) in victims {
-        let mut victim = log.ledger.live(id)?.next_version();
-        if let Phase::Running(run) | Phase::Releasing(run, _) = &mut victim.phase {
-            Arc::make_mut(&mut run.placement).window.end = end;
-        }
-        log.put_allocation(checked_allocation(victim)?);
-    }
-    Ok(())
 }

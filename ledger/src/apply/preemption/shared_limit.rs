@@ -1,122 +1,127 @@
 //! Chooses the preemptible jobs to end when something that is counted runs short: a node's memory, or a cap on GPUs.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use crate::base::{AllocationId, Time, Window};
+use crate::base::{AllocationId, Time, UsageTimeline, Window};
+use crate::work::{self, Work};
 
 /// The preemptible jobs that must end early, each with the new end of its window.
 pub type Victims = BTreeMap<AllocationId, Time>;
 
-/// One allocation's use of a [`SharedLimit`].
+/// A started preemptible job's use of a [`SharedLimit`].
 #[derive(Clone, Copy)]
-pub(super) struct Consumer {
+pub(super) struct Candidate {
     pub holder: AllocationId,
     pub window: Window,
     pub amount: u64,
-    /// The soonest that it could be made to end. `None` if it is not preemptible.
-    pub earliest_end: Option<Time>,
+    /// The soonest that it could be made to end.
+    pub earliest_end: Time,
 }
 
-impl Consumer {
-    fn can_end_by(&self, time: Time) -> bool {
-        self.earliest_end.is_some_and(|earliest| earliest <= time)
-    }
-}
-
-/// A node's memory or a cap on GPUs, and those who use it during the window of a new booking.
+/// A node's memory or a cap on GPUs, which a new booking would exceed during its window.
 pub(super) struct SharedLimit {
-    /// If any of them is preemptible, they are sorted oldest first.
-    consumers: Vec<Consumer>,
-    /// What is left for the consumers once the new booking has taken its part.
+    /// What the others use, less what the victims so far give up.
+    used: UsageTimeline,
+    /// What is left for them once the new booking has taken its part.
     room: u64,
     window: Window,
+    /// Each with the end that `used` has for it.
+    candidates: BTreeMap<AllocationId, (Candidate, Time)>,
 }
 
-/// Picks the position of the next victim, given the candidates (oldest first) and the amount still to be freed.
-type VictimChooser = fn(&[Consumer], u64) -> Option<usize>;
-
 impl SharedLimit {
-    pub fn new(consumers: impl Iterator<Item = Consumer>, room: u64, window: Window) -> Self {
-        let counts = |consumer: &Consumer| consumer.amount > 0 && consumer.window.overlaps(window);
-        let mut consumers = Vec::from_iter(consumers.filter(counts));
-        if consumers.iter().any(|consumer| consumer.earliest_end.is_some()) {
-            consumers.sort_by_key(|consumer| (consumer.window.start, consumer.holder));
+    /// `None` if the limit is kept without any victim. `candidates` is then not looked at.
+    pub fn if_exceeded(
+        used: UsageTimeline,
+        room: u64,
+        window: Window,
+        candidates: impl Iterator<Item = Candidate>,
+    ) -> Option<Self> {
+        used.first_excess(window, room)?;
+        let candidates = candidates.filter(|candidate| candidate.amount > 0 && candidate.window.overlaps(window));
+        let candidates = BTreeMap::from_iter(candidates.map(|it| (it.holder, (it, it.window.end))));
+        work::count(Work::Lookup, candidates.len());
+        Some(Self { used, room, window, candidates })
+    }
+
+    /// Counts a job as ending at `end`, or with its window if that is sooner.
+    fn set_end(&mut self, id: AllocationId, end: Time) {
+        let Some((candidate, counted_end)) = self.candidates.get_mut(&id) else { return };
+        let end = end.clamp(candidate.window.start, candidate.window.end);
+        self.used.add(Window { start: *counted_end, end }, candidate.amount);
+        self.used.remove(Window { start: end, end: *counted_end }, candidate.amount);
+        *counted_end = end;
+    }
+
+    fn count_victims(&mut self, victims: &Victims) {
+        for (id, end) in Vec::from_iter(self.candidates.keys().filter_map(|id| Some((*id, *victims.get(id)?)))) {
+            self.set_end(id, end);
         }
-        Self { consumers, room, window }
     }
 
-    /// The instants at which a consumer begins. The total can rise only at these.
-    fn start_times(&self) -> impl Iterator<Item = Time> + use<> {
-        let mut times = Vec::from_iter(self.consumers.iter().map(|it| it.window.start.max(self.window.start)));
-        times.dedup();
-        times.into_iter()
-    }
-
-    fn consumers_at(&self, time: Time, victims: &Victims) -> Vec<Consumer> {
-        let has_ended = |consumer: &Consumer| victims.get(&consumer.holder).is_some_and(|&end| end <= time);
-        self.consumers.iter().copied().filter(|it| it.window.contains(time) && !has_ended(it)).collect()
-    }
-
-    /// Whether the limit is exceeded at any instant if nobody is preempted.
-    pub fn is_exceeded(&self) -> bool {
-        self.start_times().any(|time| total_amount(&self.consumers_at(time, &Victims::new())) > self.room)
-    }
-
-    /// Whether the limit is still exceeded without `victims`, at an instant by which another job could be ended.
-    pub fn needs_another_victim(&self, victims: &Victims) -> bool {
-        self.start_times().any(|time| {
-            let present = self.consumers_at(time, victims);
-            total_amount(&present) > self.room && present.iter().any(|consumer| consumer.can_end_by(time))
-        })
-    }
-
-    /// Adds victims at each instant at which the consumers together exceed the room.
-    pub fn make_room(&self, choose: VictimChooser, victims: &mut Victims) {
-        if self.consumers.iter().all(|consumer| consumer.earliest_end.is_none()) {
-            return;
-        }
-        for time in self.start_times() {
-            let mut candidates = self.consumers_at(time, victims);
-            let mut excess = total_amount(&candidates).saturating_sub(self.room);
-            candidates.retain(|consumer| consumer.can_end_by(time));
-            while excess > 0
-                && let Some(position) = choose(&candidates, excess)
-            {
-                let victim = candidates.remove(position);
-                excess = excess.saturating_sub(victim.amount);
-                victims.insert(victim.holder, time);
+    /// Adds victims at each instant at which more is used than there is room for.
+    fn make_room(&mut self, victims: &mut Victims) {
+        self.count_victims(victims);
+        let mut not_ready = Vec::from_iter(self.candidates.values().copied());
+        not_ready.sort_unstable_by_key(|(candidate, _)| Reverse(candidate.earliest_end));
+        let mut ready = Ready::new();
+        let mut next = self.used.first_excess(self.window, self.room);
+        while let Some(time) = next.filter(|_| !ready.is_empty() || !not_ready.is_empty()) {
+            while let Some((candidate, end)) = not_ready.pop_if(|(candidate, _)| candidate.earliest_end <= time) {
+                ready.insert((candidate.amount, candidate.window.start, candidate.holder, end));
             }
+            while let excess @ 1.. = self.used.at(time).saturating_sub(self.room)
+                && let Some((victim, end)) = take_smallest_sufficient(&mut ready, excess)
+            {
+                if time < end {
+                    self.set_end(victim, time);
+                    victims.insert(victim, time);
+                }
+            }
+            next = self.used.next_excess(time, self.window.end, self.room);
         }
     }
+
+    /// Whether the limit would be exceeded if this victim ran on.
+    fn needs(&self, victim: AllocationId) -> bool {
+        let (candidate, end) = self.candidates[&victim];
+        let given_up = Window { start: end.max(self.window.start), end: candidate.window.end.min(self.window.end) };
+        match self.room.checked_sub(candidate.amount) {
+            Some(room) => self.used.first_excess(given_up, room).is_some(),
+            None => given_up.start < given_up.end,
+        }
+    }
+}
+
+/// The amount, the start, the id and the end of each candidate that has had time to give way.
+type Ready = BTreeSet<(u64, Time, AllocationId, Time)>;
+
+/// Takes the smallest candidate that frees enough, or else the largest. Among equals it takes the newest, which loses
+/// the least work. Returns it with its end.
+fn take_smallest_sufficient(ready: &mut Ready, excess: u64) -> Option<(AllocationId, Time)> {
+    let &(amount, ..) = ready.range((excess, Time::MIN, AllocationId(0), Time::MIN)..).next().or(ready.last())?;
+    let newest = *ready.range(..=(amount, Time::MAX, AllocationId(u64::MAX), Time::MAX)).next_back()?;
+    ready.take(&newest).map(|(.., id, end)| (id, end))
 }
 
 /// The jobs `on_devices`, which must end in any case, and as few others as keep every limit.
-pub(super) fn fewest_victims(on_devices: &Victims, limits: &[SharedLimit]) -> Victims {
+pub(super) fn fewest_victims(on_devices: Victims, mut limits: Vec<SharedLimit>) -> Victims {
     let mut victims = on_devices.clone();
-    for limit in limits {
-        limit.make_room(choose_smallest_sufficient, &mut victims);
+    limits.iter_mut().for_each(|limit| limit.make_room(&mut victims));
+
+    let mut limits_by_victim: BTreeMap<AllocationId, Vec<usize>> = BTreeMap::new();
+    for (position, limit) in limits.iter_mut().enumerate() {
+        limit.count_victims(&victims);
+        let chosen = limit.candidates.keys().filter(|id| victims.contains_key(id) && !on_devices.contains_key(id));
+        chosen.for_each(|&id| limits_by_victim.entry(id).or_default().push(position));
     }
     // A victim may have become needless through one that was chosen after it, so try sparing each in turn.
-    for (id, end) in victims.clone().into_iter().filter(|(id, _)| !on_devices.contains_key(id)) {
-        victims.remove(&id);
-        let mut its_limits = limits.iter().filter(|limit| limit.consumers.iter().any(|consumer| consumer.holder == id));
-        if its_limits.any(|limit| limit.needs_another_victim(&victims)) {
-            victims.insert(id, end);
+    for (id, its_limits) in limits_by_victim {
+        if !its_limits.iter().any(|&position| limits[position].needs(id)) {
+            victims.remove(&id);
+            its_limits.into_iter().for_each(|position| limits[position].set_end(id, Time::MAX));
         }
     }
     victims
-}
-
-/// Picks the smallest candidate that frees enough, or else the largest. Among equals it picks the newest, which loses
-/// the least work.
-fn choose_smallest_sufficient(candidates: &[Consumer], excess: u64) -> Option<usize> {
-    (0..candidates.len()).max_by_key(|&position| {
-        let amount = candidates[position].amount;
-        (amount.min(excess), Reverse(amount))
-    })
-}
-
-fn total_amount(consumers: &[Consumer]) -> u64 {
-    consumers.iter().fold(0, |sum, consumer| sum.saturating_add(consumer.amount))
 }

@@ -2,6 +2,7 @@
 
 use super::phase::Phase;
 use super::record::AllocationRecord;
+use crate::base::GpuAmount;
 use crate::model::placement::Placement;
 
 impl AllocationRecord {
@@ -11,9 +12,9 @@ impl AllocationRecord {
         self.placement().filter(|_| self.request().options.within.is_none()).map(AsRef::as_ref)
     }
 
-    /// The GPUs that it keeps from others, in thousandths.
-    pub fn charged_milli_gpus(&self) -> u64 {
-        self.charged_placement().map_or(0, Placement::kept_milli_gpus)
+    /// The GPUs that it keeps from others.
+    pub fn charged_gpus(&self) -> GpuAmount {
+        self.charged_placement().map_or(GpuAmount::ZERO, Placement::kept_gpus)
     }
 
     /// How many waiting jobs it counts as. An array counts each task that has not been split from it.

@@ -120,7 +120,7 @@ impl AllocationRecord {
     /// The shares that are booked, or in use and not yet released.
     pub fn held_shares(&self) -> impl Iterator<Item = &Share> {
         let shares = self.placement().into_iter().flat_map(|placement| &placement.shares).enumerate();
-        shares.filter(|&(at, _)| self.run().is_none_or(|run| run.released[at].is_none())).map(|(_, share)| share)
+        shares.filter(|&(at, _)| self.run().is_none_or(|run| run.released.get(at).is_none())).map(|(_, share)| share)
     }
 
     /// The allocations that it still depends on.
@@ -170,7 +170,7 @@ impl AllocationRecord {
             // It ends at its first release, because another allocation may have that node from then on.
             Phase::Ended { .. } => {
                 let run = self.run()?;
-                run.released.iter().flatten().copied().chain(run.confirmed_until).fold(limit, Time::min)
+                run.released.iter().flatten().chain(run.confirmed_until).fold(limit, Time::min)
             }
             _ => limit,
         };
@@ -210,8 +210,8 @@ impl AllocationRecord {
 
     /// The number of the attempt on a node in which a step ran.
     pub fn attempt_of_step(&self, node: &NodeName, step: u32) -> u32 {
-        let mut renewals = self.run().into_iter().flat_map(|run| &run.renewals);
-        renewals.rfind(|it| it.node == *node && it.after_step < step).map_or(self.attempt, |renewal| renewal.number)
+        let renewals = self.run().map_or(&[][..], |run| run.renewals.on(node));
+        renewals.iter().rfind(|it| it.after_step < step).map_or(self.attempt, |renewal| renewal.number)
     }
 
     /// Whether an attempt that a node reports is newer than everything in this record, and nobody has ended the

@@ -51,7 +51,7 @@ impl AllocationRecord {
     /// The tasks of `step` on `node`, in order of local rank. Empty if the step has none there.
     pub fn tasks_on(&self, step: &Step, node: &NodeName) -> Vec<Task> {
         let Some(placement) = self.placement() else { return Vec::new() };
-        let Some(share) = placement.shares.iter().find(|share| share.node == *node) else { return Vec::new() };
+        let Some(share) = placement.shares.on(node) else { return Vec::new() };
         let Some(position) = step.tasks.iter().position(|(name, _)| name == node) else { return Vec::new() };
         let (_, count) = step.tasks[position];
         let resources = &self.request().resources;

@@ -1,6 +1,7 @@
 //! The table of all nodes. It groups them into classes of equal hardware, so that a planner need not visit each node.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Bound::{Excluded, Included, Unbounded};
 use std::sync::Arc;
 
 use imbl::{OrdMap, OrdSet};
@@ -8,7 +9,7 @@ use smallvec::SmallVec;
 
 use super::graph::Graph;
 use super::node::{Node, NodeSpec, Topology};
-use crate::base::{BitSet, GpuType, GpuUuid, Label, NodeName};
+use crate::base::{BitSet, GpuType, GpuUuid, Label, NodeName, VertexPath};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct ClassId(u64);
@@ -54,7 +55,9 @@ pub struct Fleet {
     /// The GPUs that several nodes list. This is nearly always empty, so it is cheap to check.
     duplicate_gpus: OrdSet<GpuUuid>,
     classes_made: u64,
-    pub(crate) graph: Arc<Graph>,
+    /// The nodes that each group contains directly.
+    nodes_by_group: OrdMap<VertexPath, OrdSet<NodeName>>,
+    graph: Arc<Graph>,
 }
 
 impl Fleet {
@@ -76,8 +79,19 @@ impl Fleet {
 
     /// Nodes in name order, from the first after `name`.
     pub fn nodes_after(&self, name: &str) -> impl Iterator<Item = &Arc<Node>> + use<'_> {
-        use std::ops::Bound::{Excluded, Unbounded};
         self.nodes.range::<_, str>((Excluded(name), Unbounded)).map(|(_, (node, _))| node)
+    }
+
+    pub(crate) fn nodes_with_classes(&self) -> impl Iterator<Item = (&Node, ClassId)> {
+        self.nodes.values().map(|(node, class)| (&**node, *class))
+    }
+
+    /// The nodes in a group, or in the groups below it.
+    pub fn nodes_within<'a>(&'a self, group: &'a VertexPath) -> impl Iterator<Item = &'a NodeSpec> {
+        let from_group = self.nodes_by_group.range::<_, str>((Included(group.as_str()), Unbounded));
+        let with_prefix = from_group.take_while(|(path, _)| path.as_str().starts_with(group.as_str()));
+        let names = with_prefix.filter(|(path, _)| group.contains(path)).flat_map(|(_, names)| names);
+        names.map(|name| &self.nodes[name].0.spec)
     }
 
     /// The first partition that every node is in.
@@ -105,6 +119,15 @@ impl Fleet {
         condition.gpu_faults.get(gpu).or(condition.driver_fault.as_ref()).cloned().or_else(drained)
     }
 
+    /// Returns the graph that was there.
+    pub(crate) fn set_graph(&mut self, graph: Arc<Graph>) -> Arc<Graph> {
+        self.nodes_by_group.clear();
+        for (name, (node, _)) in &self.nodes {
+            self.nodes_by_group.entry(graph.group_of(&node.spec)).or_default().insert(name.clone());
+        }
+        std::mem::replace(&mut self.graph, graph)
+    }
+
     pub(crate) fn insert(&mut self, mut node: Arc<Node>) -> ClassId {
         let new_class = NodeClass { id: ClassId(self.classes_made), sample: node.spec.clone(), size: 0 };
         self.classes_made += 1;
@@ -122,6 +145,7 @@ impl Fleet {
                 self.duplicate_gpus.insert(gpu.uuid.clone());
             }
         }
+        self.nodes_by_group.entry(self.graph.group_of(&node.spec)).or_default().insert(node.spec.name.clone());
         self.nodes.insert(node.spec.name.clone(), (node, class.id));
         class.id
     }
@@ -135,6 +159,12 @@ impl Fleet {
 
     pub(crate) fn remove(&mut self, name: &NodeName) -> Option<Arc<Node>> {
         let (node, _) = self.nodes.remove(name)?;
+        let group = self.graph.group_of(&node.spec);
+        let members = self.nodes_by_group.get_mut(&group).expect("every node is in a group");
+        members.remove(name);
+        if members.is_empty() {
+            self.nodes_by_group.remove(&group);
+        }
         let key = ClassKey::of(&node.spec);
         let class = Arc::make_mut(&mut self.classes).get_mut(&key).expect("every node has a class");
         class.size -= 1;

@@ -1,8 +1,6 @@
-//! A placement: particular devices on particular nodes, for one window.
+//! A share: an allocation's part of one node.
 
-use crate::base::{
-    BitSet, GpuType, GpuUuid, Label, NameLengthError, NodeName, Span, Time, VertexPath, Window, check_lengths,
-};
+use crate::base::{BitSet, GpuType, GpuUuid, NameLengthError, NodeName, check_lengths};
 use crate::model::fleet::NodeSpec;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -85,50 +83,4 @@ pub struct TaskGroup {
     pub cores: BitSet,
     /// Positions in the share's GPUs.
     pub gpus: BitSet,
-}
-
-/// An amount of a pool, or a group such as a rack.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Claim {
-    pub path: VertexPath,
-    pub kind: Label,
-    pub amount: u64,
-    /// If true, nobody else has any part of it, whatever the amount. This is always true for a group.
-    pub exclusive: bool,
-}
-
-/// What an allocation holds besides its shares. It keeps them until its last node is released.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Claims {
-    pub pools: Vec<Claim>,
-    pub groups: Vec<Claim>,
-}
-
-/// A planner's proposal. It becomes a booking only inside an [`Allocation`](crate::Allocation), which checks it.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Placement {
-    /// Includes the margin.
-    pub window: Window,
-    /// The last part of the window, kept for stopping the work and releasing the devices.
-    pub margin: Span,
-    pub shares: Vec<Share>,
-    pub claims: Claims,
-    /// The GPUs that it does not hold but leaves unusable, in thousandths. It is computed once, from the nodes as they
-    /// were when it was placed.
-    pub idled_milli_gpus: u64,
-}
-
-impl Placement {
-    /// When the work is told to stop.
-    pub fn work_end(&self) -> Time {
-        self.window.end - self.margin
-    }
-
-    pub fn gpu_count(&self) -> u64 {
-        self.shares.iter().map(|share| share.gpus.len() as u64).sum()
-    }
-
-    pub fn share_index(&self, node: &NodeName) -> Option<usize> {
-        self.shares.iter().position(|share| share.node == *node)
-    }
 }

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::outcome::Exit;
-use super::renewal::{GpuSwap, Renewal};
+use super::releases::Releases;
+use super::renewal::{GpuSwap, Renewal, Renewals};
 use super::step::{Step, StepShare};
 use super::usage::Usage;
 use crate::base::{BitSet, Epoch, GpuUuid, NodeName, Span, Time};
@@ -17,15 +18,14 @@ pub struct Run {
     pub epoch: Epoch,
     pub placement: Arc<Placement>,
     pub started: Time,
-    /// For each share, when its node confirmed that the devices were free, or was abandoned.
-    pub released: Vec<Option<Time>>,
+    pub released: Releases,
     /// True once a released node has said that it started a process.
     pub ran: bool,
     pub exit: Option<Exit>,
     /// What it used on the nodes that have been released so far.
     pub usage: Usage,
     /// Steps that have not ended, without step 0.
-    pub steps: Vec<Step>,
+    pub steps: Vec<Arc<Step>>,
     pub last_step: u32,
     /// The last time at which one of its released nodes is known to have held it. Later time is not charged.
     pub confirmed_until: Option<Time>,
@@ -41,15 +41,13 @@ pub struct Run {
     pub earlier_deadline: Option<Time>,
     /// Since when nothing has run in a reservation. It is kept only while the policy releases unused ones.
     pub unused_since: Option<Time>,
-    /// A reservation's renewals, oldest first.
-    pub renewals: Vec<Renewal>,
+    pub renewals: Renewals,
     pub swaps: Vec<GpuSwap>,
 }
 
 impl Run {
     pub fn starting(epoch: Epoch, placement: Arc<Placement>, started: Time) -> Self {
-        let released = vec![None; placement.shares.len()];
-
+        let released = placement.shares.iter().map(|_| None).collect();
         Self {
             epoch,
             placement,
@@ -66,19 +64,19 @@ impl Run {
             awaits_launch: false,
             earlier_deadline: None,
             unused_since: None,
-            renewals: Vec::new(),
+            renewals: Renewals::default(),
             swaps: Vec::new(),
         }
     }
 
     /// Marks a share as free from `now` on. Its node is known to have held it until `held_until`.
     pub fn release(&mut self, share: usize, now: Time, held_until: Option<Time>) {
-        self.released[share] = Some(now);
+        self.released.set(share, now);
         self.confirmed_until = self.confirmed_until.max(held_until);
     }
 
     pub fn unreleased_shares(&self) -> impl Iterator<Item = &Share> {
-        self.placement.shares.iter().zip(&self.released).filter(|(_, at)| at.is_none()).map(|(share, _)| share)
+        self.placement.shares.iter().zip(self.released.iter()).filter(|(_, at)| at.is_none()).map(|(share, _)| share)
     }
 
     /// After a restore: skips every number that a step missing from the backup may have had.
@@ -90,7 +88,7 @@ impl Run {
     /// The devices that its exclusive steps have, by node.
     pub fn exclusive_step_shares(&self) -> BTreeMap<&NodeName, Vec<&StepShare>> {
         let mut by_node = BTreeMap::<_, Vec<_>>::new();
-        for (node, step_share) in self.steps.iter().flat_map(Step::exclusive_shares) {
+        for (node, step_share) in self.steps.iter().flat_map(|step| step.exclusive_shares()) {
             by_node.entry(node).or_default().push(step_share);
         }
         by_node
@@ -103,7 +101,7 @@ impl Run {
     }
 
     pub fn renewal_on(&self, node: &NodeName) -> Option<&Renewal> {
-        self.renewals.iter().rfind(|renewal| renewal.node == *node)
+        self.renewals.on(node).last()
     }
 
     pub fn leaves_out(&self, node: &NodeName, gpu: &GpuUuid) -> bool {

@@ -2,12 +2,14 @@
 
 mod attempt;
 mod outcome;
+mod releases;
 mod renewal;
 mod step;
 mod usage;
 
 pub use attempt::Run;
 pub use outcome::{EndState, Exit, Outcome};
-pub use renewal::{GpuSwap, Renewal};
+pub use releases::Releases;
+pub use renewal::{GpuSwap, Renewal, Renewals};
 pub use step::{Step, StepShare};
 pub use usage::Usage;

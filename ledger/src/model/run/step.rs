@@ -1,5 +1,7 @@
 //! A step: a command that runs inside an allocation, on all or part of its devices.
 
+use std::collections::BTreeSet;
+
 use crate::base::{BitSet, NodeName};
 use crate::model::placement::{Placement, Thread};
 
@@ -32,9 +34,10 @@ pub struct StepShare {
 
 impl StepShare {
     pub(super) fn overlaps(&self, other: &Self) -> bool {
+        let own = BTreeSet::from_iter(&self.threads);
         self.threads.is_empty()
             || other.threads.is_empty()
-            || self.threads.iter().any(|thread| other.threads.contains(thread))
+            || other.threads.iter().any(|thread| own.contains(thread))
             || !self.gpus.is_disjoint(&other.gpus)
     }
 }
@@ -50,7 +53,7 @@ impl Step {
 
     pub(crate) fn is_inside(&self, placement: &Placement) -> bool {
         let fits = |(position, (node, tasks)): (usize, &(NodeName, u32))| {
-            let Some(share) = placement.share_index(node).map(|index| &placement.shares[index]) else { return false };
+            let Some(share) = placement.shares.on(node) else { return false };
             let is_inside = |step_share: &StepShare| {
                 step_share.gpus.is_subset(&BitSet::first_n(share.gpus.len() as u32))
                     && step_share.threads.iter().all(|thread| share.cores.contains(thread.core()))

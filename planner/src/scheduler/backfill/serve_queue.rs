@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-use berth_ledger::{Allocation, AllocationId, Ledger, MILLI_PER_GPU, Placement, Time};
+use berth_ledger::{Allocation, AllocationId, GpuAmount, Ledger, Placement, Time};
 
 use super::failed_shapes::FailedShapes;
 use crate::placement::{Placer, PlanContext};
@@ -71,9 +71,9 @@ fn is_at_booking_bound(ledger: &Ledger, id: AllocationId) -> bool {
 fn is_worth_booking(ledger: &Ledger, now: Time, id: AllocationId) -> bool {
     ledger.allocation(id).is_none_or(|queued| {
         let gpus = queued.request().resources.gpus.as_ref().and_then(|gpus| gpus.total).unwrap_or(0);
-        let milli_gpus = u64::from(gpus) * MILLI_PER_GPU;
+        let gpus = GpuAmount::whole(gpus.into());
         !queued.request().options.preemptible
-            && gpu_hours_bound_violation(ledger, &queued.submission, milli_gpus, None, now).is_none()
+            && gpu_hours_bound_violation(ledger, &queued.submission, gpus, None, now).is_none()
     })
 }
 

@@ -101,7 +101,7 @@ fn stop_waiting_for(
 fn may_abandon(fleet: &Fleet, run: &Run, outcome: &Outcome) -> bool {
     let mut unreleased = run.unreleased_shares().filter_map(|share| fleet.node(share.node.as_str()));
     let all_silent_nodes_are_lost = unreleased.all(|node| node.condition.lost || !node.condition.silent);
-    let may_still_run_whole = run.released.iter().all(Option::is_none);
+    let may_still_run_whole = !run.released.any();
     let would_repeat_unasked = outcome.requeue && outcome.ordered_in < run.epoch;
     all_silent_nodes_are_lost && !(may_still_run_whole && would_repeat_unasked)
 }

@@ -147,13 +147,15 @@ fn full_placement(
     if record.has_shares {
         return Ok(placement);
     }
-    for share in &mut placement.shares {
+    let mut shares = placement.shares.to_vec();
+    for share in &mut shares {
         match same_attempt_on(sessions, &share.node, report).and_then(|report| report.share.clone()) {
             Some(reported) => *share = reported,
             None if may_still_report(ledger, sessions, &share.node) => return Err(RecoveryStatus::Waiting),
             None => return Err(RecoveryStatus::Done),
         }
     }
+    placement.shares = shares.into();
     Ok(placement)
 }
 
@@ -194,7 +196,7 @@ fn with_reported_ending(
         }
     }
     let outcome = with_requeue(&running, outcome);
-    let phase = if run.released.contains(&None) {
+    let phase = if !run.released.all() {
         Phase::Releasing(Box::new(run), outcome)
     } else {
         Phase::Ended { at: now, outcome, run: Some(Box::new(run)) }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use berth_ledger::{
     Action, Allocation, AllocationId, AllocationRecord, Array, DependencyResult, JobOptions, Ledger, MoveCause, Phase,
-    Placement, Request, Start, Submission, Time, TimeLimit, Transaction, gpu_ms,
+    Placement, Request, Start, Submission, Time, TimeLimit, Transaction,
 };
 
 use super::dependencies::{load_dependency_targets, waits_for_itself};
@@ -145,7 +145,7 @@ fn keeps_promise(
     placement: &Placement,
 ) -> Result<bool, SchedulerError> {
     let (was, is) = (old.request(), new.request());
-    let asks_for_more = gpu_ms(placement.kept_milli_gpus(), is.limit) > gpu_ms(old.charged_milli_gpus(), was.limit)
+    let asks_for_more = placement.kept_gpus().gpu_ms(is.limit) > old.charged_gpus().gpu_ms(was.limit)
         || is.options.account != was.options.account;
     // It was counted among the bookings before, so only its hours can be too many.
     let has_too_many_hours =

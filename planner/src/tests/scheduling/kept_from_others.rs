@@ -203,5 +203,5 @@ fn a_request_that_is_over_its_cap_on_the_idle_fleet_is_refused_whoever_else_is_r
     cluster.by("cy").job("-w a --gres=gpu:2 -c1 --mem 1");
     assert_says(cluster.by("bo").refusal(&held), "would keep 5");
     let uncapped = cluster.by("cy").job(flags);
-    assert_eq!(cluster.get(uncapped).placement().unwrap().kept_gpus(), 4);
+    assert_eq!(cluster.get(uncapped).placement().unwrap().kept_gpus().rounded_down(), 4);
 }
