@@ -53,7 +53,7 @@ pub enum Target {
 }
 
 impl Target {
-    fn is_met_by(self, value: f64) -> bool {
+    pub fn is_met_by(self, value: f64) -> bool {
         match self {
             Self::AtLeast(least) => value >= least,
             Self::AtMost(most) => value <= most,

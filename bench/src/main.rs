@@ -15,13 +15,14 @@ mod pretend_jobs;
 mod process;
 mod repeated;
 mod requests;
+mod worst;
 mod writes;
 
 use std::process::ExitCode;
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
-const PARTS: [(&str, fn()); 9] = [
+const PARTS: [(&str, fn()); 10] = [
     ("bookings", writes::bookings),
     ("submits", writes::submits),
     ("failover", failover::measure),
@@ -30,14 +31,18 @@ const PARTS: [(&str, fn()); 9] = [
     ("growth", placement::growth),
     ("heartbeats", heartbeats::measure),
     ("backlog", backlog::measure),
+    ("worst", worst::measure),
     ("churn", churn::measure),
 ];
 
 fn main() -> ExitCode {
     let asked: Vec<_> = std::env::args().skip(1).collect();
     let names = PARTS.map(|(name, _)| name);
-    if let Some(unknown) = asked.iter().find(|name| !names.contains(&name.as_str())) {
+    let cases = Vec::from_iter(worst::case_names());
+    let is_known = |name| names.contains(&name) || cases.contains(&name) && asked.iter().any(|part| part == "worst");
+    if let Some(unknown) = asked.iter().find(|name| !is_known(name.as_str())) {
         eprintln!("there is no part {unknown:?}; the parts are {}", names.join(", "));
+        eprintln!("after `worst` may come any of its cases: {}", cases.join(", "));
         return ExitCode::from(2);
     }
     berth_client::trust::install_crypto_provider();

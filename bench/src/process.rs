@@ -15,6 +15,18 @@ pub fn peak_resident_mib(process: &Daemon) -> f64 {
     process.memory_mib("VmHWM")
 }
 
+/// Makes the peak start again from what is resident now.
+pub fn forget_peak(process: &Daemon) {
+    fs::write(format!("/proc/{}/clear_refs", process.pid()), "5").unwrap();
+}
+
+/// All that it has sent to the disk so far.
+pub fn written_mib(process: &Daemon) -> f64 {
+    let counters = fs::read_to_string(format!("/proc/{}/io", process.pid())).unwrap();
+    let bytes = counters.lines().find_map(|line| line.strip_prefix("write_bytes: ")).unwrap();
+    bytes.parse::<f64>().unwrap() / MIB
+}
+
 pub fn open_files(process: &Daemon) -> f64 {
     fs::read_dir(format!("/proc/{}/fd", process.pid())).unwrap().count() as f64
 }
