@@ -13,7 +13,7 @@ use tokio::net::TcpSocket;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
-use crate::api::{self, MAX_COSTLY_CALLS};
+use crate::api::{self, MAX_READING_THREADS};
 use crate::clocks::PeerClocks;
 use crate::group::{Controller, leader_probe, renewal, upgrade};
 use crate::leader::runtime::keep_leading;
@@ -23,6 +23,7 @@ use crate::raft::integrity::Integrity;
 use crate::raft::{CheckQuorum, ElectionPause, Network, Peers, Raft, purge};
 use crate::settings::{InvalidSetting, Limits, Tuning};
 use crate::storage::{CheckedFolder, FORMAT, OpenError};
+use crate::upkeep::keep_proposing_upkeep;
 
 pub struct Settings {
     pub data: PathBuf,
@@ -98,6 +99,7 @@ pub async fn run(settings: Settings, pulse: fn(), shutdown: impl Future<Output =
     let (current_leadership, leaderships) = watch::channel(None);
     let mut tasks = JoinSet::new();
     tasks.spawn(notifications::follow(controller.clone(), leaderships.clone(), notify));
+    tasks.spawn(keep_proposing_upkeep(controller.clone(), leaderships.clone()));
     tasks.spawn(keep_leading(controller.clone(), current_leadership));
     spawn_group_tasks(&mut tasks, &controller, check_quorum);
     let serve_api =
@@ -168,7 +170,7 @@ fn spawn_group_tasks(tasks: &mut JoinSet<()>, controller: &Arc<Controller>, chec
 
 /// Serves users' calls. Few of its threads read the store at once, or they would take the cores from Raft's.
 fn client_runtime() -> std::io::Result<tokio::runtime::Runtime> {
-    let readers = 2 * std::thread::available_parallelism()?.get() + MAX_COSTLY_CALLS;
+    let readers = 2 * std::thread::available_parallelism()?.get() + MAX_READING_THREADS;
     tokio::runtime::Builder::new_multi_thread().thread_name("people").max_blocking_threads(readers).enable_all().build()
 }
 

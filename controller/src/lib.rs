@@ -20,6 +20,7 @@ pub mod sessions;
 mod settings;
 pub mod state;
 mod storage;
+mod upkeep;
 
 pub use clocks::LeaderClock;
 pub use daemon::{ControllerError, Exit, Settings, run};

@@ -18,7 +18,7 @@ use tonic::Status;
 
 use crate::group::Controller;
 use crate::leader::runtime::{Leadership, Leaderships};
-use crate::query::describe_allocation;
+use crate::query::Reader;
 use crate::state::notifications;
 use crate::storage::types::Proposal;
 
@@ -143,8 +143,10 @@ async fn keep_delivering(
                     return Ok(());
                 }
                 let id = allocation.id;
-                let allocation =
-                    controller.read(move |it, _| Ok(describe_allocation(&it.state.ledger, &allocation))).await?;
+                let replica = controller.replica.clone();
+                let allocation = controller
+                    .read(move |it, tables| Ok(Reader::new(&it.state, tables, &replica.openings).describe(&allocation)))
+                    .await?;
                 if let Err(cause) = deliver(Notice { event, revision, allocation }).await {
                     tracing::warn!("no notice was given that allocation {id} {}: {cause}", event.word());
                 }

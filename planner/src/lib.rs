@@ -29,7 +29,7 @@ pub use error::{
     ClosedPartition, ExecError, ExtendError, ExtendObstacle, Immovable, PolicyError, RequeueError, ReservationFitError,
     SchedulerError, StateError, UnfinishedError,
 };
-pub use explain::{Alternative, alternatives, explain, preview};
+pub use explain::{Alternative, alternatives, explain, explain_without_search, preview};
 pub use placement::{
     MatchedVertex, NeverFitsError, PlanContext, Search, StepGpus, StepLayout, StepLayoutError, StepNeeds,
 };

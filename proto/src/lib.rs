@@ -1,6 +1,7 @@
 //! The `berth.v1` gRPC API: generated code, and conversions to and from the ledger's types.
 
 pub mod convert;
+pub mod decoded_size;
 pub mod refusal;
 pub mod report;
 
@@ -32,3 +33,5 @@ pub const MAX_REQUEST_BYTES: usize = 4 << 20;
 pub const MAX_REPLY_BYTES: usize = 256 << 20;
 /// The most that a job's script, arguments and environment may take together.
 pub const MAX_WORK_BYTES: usize = 1 << 20;
+/// How many users, names, accounts or nodes a filter may list.
+pub const MAX_FILTER_NAMES: usize = 1000;

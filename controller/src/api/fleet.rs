@@ -1,7 +1,5 @@
 //! `berth.v1.Fleet`.
 
-use std::io;
-
 use berth_ledger::NodeName;
 use berth_planner::{NodeOperation, WriteContext};
 use berth_proto::convert::{InvalidMessage, name, time};
@@ -15,7 +13,7 @@ use super::auth::caller::Caller;
 use super::service::{LeaderCall, RpcResult, Service, lead_or_forward, unexpected_outcome};
 use crate::clocks;
 use crate::leader::core::{Outcome, UserCommand};
-use crate::query::{PAGE_BYTES, add_load, describe_allocation, describe_node, page_size};
+use crate::query::{PAGE_BYTES, describe_node, list_nodes};
 
 const MAX_AFFECTED_SHOWN: usize = 1000;
 const MAX_REASON_BYTES: usize = 1024;
@@ -30,25 +28,10 @@ impl Fleet for Service {
         } else {
             Some(lead_or_forward!(self, caller, FleetClient.list_nodes(request)).leadership)
         };
-        let _permit = self.allowances.costly_call_permit(&caller.user).await;
         self.catch_up_unless(request.stale).await?;
-        let page = self.controller.read(move |committed, _| {
-            let ledger = &committed.state.ledger;
-            let (mut page, mut bytes) = (v1::ListNodesResponse::default(), 0);
-            for node in ledger.fleet().nodes_after(&request.page_token) {
-                if page.nodes.len() == page_size(request.page_size) || bytes > PAGE_BYTES {
-                    let last = page.nodes.last().and_then(|last| last.hardware.as_ref());
-                    page.next_page_token = last.map(|hardware| hardware.name.clone()).unwrap_or_default();
-                    break;
-                }
-                let session = leadership.as_ref().and_then(|leadership| leadership.sessions.get(&node.spec.name));
-                let described = page.nodes.push_mut(describe_node(ledger, node));
-                if let Some(load) = session.and_then(|session| session.load()) {
-                    add_load(described, load, clocks::utc());
-                }
-                bytes += described.encoded_len();
-            }
-            Ok(page)
+        let page = self.read(move |reader| {
+            let load_of = |node: &NodeName| leadership.as_ref()?.sessions.get(node)?.load();
+            Ok(list_nodes(reader.ledger(), &request, load_of, clocks::utc())?)
         });
         page.await.map(Response::new)
     }
@@ -132,16 +115,18 @@ impl Service {
         let Outcome::NodeOperated { affected, .. } = leader.commit(command).await? else {
             return Err(unexpected_outcome());
         };
-        let response = self.controller.read(move |committed, tables| {
-            let ledger = &committed.state.ledger;
-            let found = affected
-                .into_iter()
-                .take(MAX_AFFECTED_SHOWN)
-                .filter_map(|id| committed.state.find(tables, id).transpose());
-            let affected =
-                found.map(|allocation| Ok(describe_allocation(ledger, &*allocation?))).collect::<io::Result<_>>()?;
+        let response = self.read(move |reader| {
+            let (ledger, mut shown, mut bytes) = (reader.ledger(), Vec::new(), 0);
+            for id in affected.into_iter().take(MAX_AFFECTED_SHOWN) {
+                let Some(allocation) = reader.state.find(reader.tables, id)? else { continue };
+                let described = shown.push_mut(reader.describe(&allocation));
+                if bytes > PAGE_BYTES {
+                    (described.nodes, described.request) = (Vec::new(), None);
+                }
+                bytes += described.encoded_len();
+            }
             let node = ledger.fleet().node(node.as_str()).map(|node| describe_node(ledger, node));
-            Ok(v1::MaintenanceResponse { affected, node })
+            Ok(v1::MaintenanceResponse { affected: shown, node })
         });
         response.await.map(Response::new)
     }

@@ -14,5 +14,5 @@ mod server;
 mod service;
 mod trust;
 
-pub use auth::MAX_COSTLY_CALLS;
+pub use auth::MAX_READING_THREADS;
 pub use server::serve;

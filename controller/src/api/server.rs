@@ -60,6 +60,7 @@ pub async fn serve(
     tokio::select! {
         Err(error) = server => error,
         Some(Err(panic)) = feeder.join_next() => panic.into(),
+        never = service.keep_dropping_unused_openings() => match never {},
         never = service.keep_rebuilding() => match never {},
         never = service.keep_member_certificates() => match never {},
         never = health::keep_checking(&controller, health) => match never {},

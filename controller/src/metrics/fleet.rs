@@ -12,8 +12,6 @@ use crate::group::Controller;
 use crate::leader::runtime::Leadership;
 use crate::query::describe_node;
 
-/// Each read holds up `apply`, so the fleet is read in pieces.
-const NODES_PER_READ: usize = 200;
 /// A GPU counts as idle only after this long, since a job may still be loading its data.
 const IDLE_AFTER_S: u64 = 600;
 const NODE_STATES: [node::State; 5] =
@@ -94,23 +92,19 @@ fn queue_counts(ledger: &Ledger) -> ([u64; 4], Option<Time>) {
 }
 
 pub async fn report(controller: &Controller, leadership: &Leadership, scrape: &mut Scrape) -> Result<(), Status> {
-    let (now, mut fleet_counts, mut after) = (leadership.clock().now, FleetCounts::default(), Some(String::new()));
-    NODE_STATES.iter().for_each(|&state| fleet_counts.nodes.add([("state", &state_label(state))], false));
-    while let Some(last) = after.take() {
-        let piece = controller.read(move |committed, _| {
-            let ledger = &committed.state.ledger;
-            let nodes = ledger.fleet().nodes_after(&last).take(NODES_PER_READ);
-            Ok(Vec::from_iter(nodes.map(|node| (node.spec.name.clone(), describe_node(ledger, node)))))
-        });
-        for (name, node) in piece.await? {
-            let session = leadership.sessions.get(&name);
+    let (now, sessions) = (leadership.clock().now, leadership.sessions.clone());
+    let read = controller.read(move |committed, _| {
+        let (ledger, mut fleet_counts) = (&committed.state.ledger, FleetCounts::default());
+        NODE_STATES.iter().for_each(|&state| fleet_counts.nodes.add([("state", &state_label(state))], false));
+        for node in ledger.fleet().nodes() {
+            let session = sessions.get(&node.spec.name);
             fleet_counts.connected += u64::from(session.is_some());
             let load = session.and_then(|session| session.load());
-            fleet_counts.count(&v1::Node { load, ..node }, now);
-            after = Some(name.to_string());
+            fleet_counts.count(&v1::Node { load, ..describe_node(ledger, node) }, now);
         }
-    }
-    let (counts, oldest) = controller.read(|committed, _| Ok(queue_counts(&committed.state.ledger))).await?;
+        Ok((fleet_counts, queue_counts(ledger)))
+    });
+    let (fleet_counts, (counts, oldest)) = read.await?;
 
     scrape.gauge("agents_connected", "Agents that have a session with the leader", fleet_counts.connected);
     scrape.gauges("nodes", "Nodes in each state", fleet_counts.nodes.0);

@@ -1,13 +1,13 @@
 //! Finds one allocation, or says why there is none.
 
-use std::io;
 use std::sync::Arc;
 
 use berth_ledger::{Allocation, AllocationId, Ledger};
 use berth_proto::refusal::Reason;
 use tonic::Status;
 
-use crate::state::{State, Tables};
+use super::reader::{ReadError, Reader};
+use crate::state::Tables;
 
 /// After a restore, a node may yet bring back an allocation that the backup lacks.
 pub(super) fn check_not_awaited(ledger: &Ledger, missing: AllocationId) -> Result<(), Status> {
@@ -24,11 +24,12 @@ pub(super) fn check_not_awaited(ledger: &Ledger, missing: AllocationId) -> Resul
     }
 }
 
-pub fn find_allocation(
-    state: &State,
-    tables: &impl Tables,
-    id: AllocationId,
-) -> io::Result<Result<Arc<Allocation>, Status>> {
-    let not_found = || Reason::NotFound.status(format!("there is no allocation {id}; `berth list --all` lists them"));
-    Ok(state.find(tables, id)?.ok_or_else(|| check_not_awaited(&state.ledger, id).err().unwrap_or_else(not_found)))
+impl<T: Tables> Reader<'_, T> {
+    pub fn find(&self, id: AllocationId) -> Result<Arc<Allocation>, ReadError> {
+        if let Some(found) = self.state.find(self.tables, id)? {
+            return Ok(found);
+        }
+        check_not_awaited(self.ledger(), id)?;
+        Err(Reason::NotFound.status(format!("there is no allocation {id}; `berth list --all` lists them")).into())
+    }
 }

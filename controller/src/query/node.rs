@@ -1,8 +1,45 @@
-//! One node, as callers see it.
+//! Nodes, as callers see them.
 
-use berth_ledger::{DeviceHold, Gpu, Kind, Ledger, Node, Time};
-use berth_proto::convert::{time, timestamp};
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use berth_ledger::{DeviceHold, Gpu, Kind, Ledger, Node, NodeName, Time};
+use berth_proto::MAX_FILTER_NAMES;
+use berth_proto::convert::{InvalidMessage, time, timestamp};
 use berth_proto::v1::{self, gpu_status, node};
+use prost::Message;
+
+use super::filter::check_count;
+use super::paging::{PAGE_BYTES, page_size};
+
+/// `now` is in UTC.
+pub fn list_nodes(
+    ledger: &Ledger,
+    request: &v1::ListNodesRequest,
+    load_of: impl Fn(&NodeName) -> Option<v1::Load>,
+    now: Time,
+) -> Result<v1::ListNodesResponse, InvalidMessage> {
+    check_count("names", request.names.len(), MAX_FILTER_NAMES)?;
+    let named = BTreeSet::from_iter(request.names.iter().filter(|name| **name > request.page_token));
+    let nodes: Box<dyn Iterator<Item = &Arc<Node>>> = match request.names.is_empty() {
+        true => Box::new(ledger.fleet().nodes_after(&request.page_token)),
+        false => Box::new(named.into_iter().filter_map(|name| ledger.fleet().node(name))),
+    };
+    let (mut page, mut bytes) = (v1::ListNodesResponse::default(), 0);
+    for node in nodes {
+        if page.nodes.len() == page_size(request.page_size) || bytes > PAGE_BYTES {
+            let last = page.nodes.last().and_then(|last| last.hardware.as_ref());
+            page.next_page_token = last.map(|hardware| hardware.name.clone()).unwrap_or_default();
+            break;
+        }
+        let described = page.nodes.push_mut(describe_node(ledger, node));
+        if let Some(load) = load_of(&node.spec.name) {
+            add_load(described, load, now);
+        }
+        bytes += described.encoded_len();
+    }
+    Ok(page)
+}
 
 /// Leaves out the load, which only the leader has.
 pub fn describe_node(ledger: &Ledger, node: &Node) -> v1::Node {
@@ -48,7 +85,7 @@ fn add_gpu_states(node: &mut v1::Node) {
 }
 
 /// Adds what the node's last heartbeat said of its load. `now` is in UTC.
-pub fn add_load(node: &mut v1::Node, load: v1::Load, now: Time) {
+fn add_load(node: &mut v1::Node, load: v1::Load, now: Time) {
     let devices = node.hardware.iter().flat_map(|hardware| &hardware.gpus);
     for (device, status) in devices.zip(&mut node.gpus) {
         let idle_ms = load.gpus.iter().find(|reading| reading.uuid == device.uuid).and_then(|reading| reading.idle_ms);

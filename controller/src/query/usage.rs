@@ -2,16 +2,52 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
+use std::ops::ControlFlow;
 
-use berth_ledger::{Span, Time, Window};
-use berth_proto::convert::{InvalidMessage, span, time};
+use berth_ledger::{Explanation, Span, Time, Window};
+use berth_proto::convert::{InvalidMessage, duration, span, time, timestamp};
 use berth_proto::v1;
 use berth_proto::v1::usage_request::GroupBy;
 
+use super::allocation::describe_with;
+use super::filter::Filter;
+use super::listing::{Scan, parse_page_token};
+use super::reader::{ReadError, Reader};
+use crate::state::Tables;
+
 const MAX_PERIOD: Span = Span::from_days(3650);
+/// One page looks at no more allocations than this, so that it ends well within a client's timeout.
+const MAX_PAGE_SIZE: u32 = 50_000;
+
+impl<T: Tables> Reader<'_, T> {
+    /// `now` is in UTC.
+    pub fn usage(&self, request: v1::UsageRequest, now: Time) -> Result<v1::UsageResponse, ReadError> {
+        let history = self.ledger().policy().history;
+        let period = usage_period(&request, now, history)?;
+        let (from, to) = (Some(timestamp(period.start)), Some(timestamp(period.end)));
+        let mut sums = UsageSums::new(period, request.group_by());
+
+        let v1::UsageRequest { user, account, page_token, page_size, .. } = request;
+        let filter = Filter::new(v1::Filter { user, account, from, to, ..Default::default() }, self.ledger())?;
+        let max_steps = if page_size == 0 { MAX_PAGE_SIZE } else { page_size.min(MAX_PAGE_SIZE) } as usize;
+        let scan = Scan { filter: &filter, first: parse_page_token(&page_token)?, include_ended: true, max_steps };
+        let end = self.scan(scan, |allocation| {
+            sums.add(&describe_with(self.ledger(), &allocation, Explanation::default()));
+            ControlFlow::Continue(())
+        })?;
+        Ok(v1::UsageResponse {
+            from,
+            to,
+            exceeded_history: (period.start < now - history).then(|| duration(history)),
+            restarted: sums.restarted,
+            rows: sums.into_rows(),
+            next_page_token: end.next_page_token,
+        })
+    }
+}
 
 /// The period that a request means. It ends no later than `now`, since what lies ahead has not been used.
-pub fn usage_period(request: &v1::UsageRequest, now: Time, history: Span) -> Result<Window, InvalidMessage> {
+fn usage_period(request: &v1::UsageRequest, now: Time, history: Span) -> Result<Window, InvalidMessage> {
     let end = request.to.map_or(Ok(now), |to| time("to", to))?.min(now);
     let start = match (request.from, request.last) {
         (None, None) => now - history,
@@ -25,21 +61,21 @@ pub fn usage_period(request: &v1::UsageRequest, now: Time, history: Span) -> Res
     Ok(Window { start, end })
 }
 
-pub struct UsageSums {
+struct UsageSums {
     period: Window,
     group_by: GroupBy,
     /// By user and account. Whichever of the two is not grouped by is left empty.
     rows: BTreeMap<(String, String), v1::UsageRow>,
     /// How many of the jobs ran more than once. The ledger has only their last attempts.
-    pub restarted: u64,
+    restarted: u64,
 }
 
 impl UsageSums {
-    pub fn new(period: Window, group_by: GroupBy) -> Self {
+    fn new(period: Window, group_by: GroupBy) -> Self {
         Self { period, group_by, rows: BTreeMap::new(), restarted: 0 }
     }
 
-    pub fn add(&mut self, allocation: &v1::Allocation) {
+    fn add(&mut self, allocation: &v1::Allocation) {
         let options = allocation.request.as_ref().and_then(|request| request.terms.as_ref());
         // A reservation has already been charged for the jobs inside it.
         let is_inside_reservation = options.is_some_and(|options| options.within.is_some());
@@ -59,7 +95,7 @@ impl UsageSums {
     }
 
     /// The largest come first.
-    pub fn into_rows(self) -> Vec<v1::UsageRow> {
+    fn into_rows(self) -> Vec<v1::UsageRow> {
         let named = |((user, account), row)| v1::UsageRow { user, account, ..row };
         let mut rows = Vec::from_iter(self.rows.into_iter().map(named));
         rows.sort_by_key(|row| Reverse((row.gpu_ms, row.core_ms)));
@@ -73,8 +109,6 @@ fn held_window(allocation: &v1::Allocation) -> Option<Window> {
 
 #[cfg(test)]
 mod tests {
-    use berth_proto::convert::{duration, timestamp};
-
     use super::*;
 
     const HOUR_MS: u64 = 3_600_000;

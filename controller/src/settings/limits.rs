@@ -15,7 +15,11 @@ pub struct Limits {
     /// Calls that await their answer.
     pub open_calls: u32,
     pub open_streams: u32,
+    /// Streams of output or input. Each takes a connection from an agent.
+    pub open_relays: u32,
     pub connections: u32,
+    /// Of requests that await their answer, and replies that have not been read.
+    pub buffered_mib: u32,
 }
 
 impl Default for Limits {
@@ -25,7 +29,9 @@ impl Default for Limits {
             requests_per_s: 50_000,
             open_calls: 4096,
             open_streams: 32_768,
+            open_relays: 4096,
             connections: 16_384,
+            buffered_mib: 256,
         }
     }
 }
@@ -36,7 +42,13 @@ impl Limits {
         check_range("limits.requests_per_s", self.requests_per_s.into(), 1..=100_000_000)?;
         check_range("limits.open_calls", self.open_calls.into(), 1..=100_000_000)?;
         check_range("limits.open_streams", self.open_streams.into(), 1..=100_000_000)?;
+        check_range("limits.open_relays", self.open_relays.into(), 1..=100_000_000)?;
+        check_range("limits.buffered_mib", self.buffered_mib.into(), u64::from(self.request_mib)..=1_000_000)?;
         check_range("limits.connections", self.connections.into(), 1..=100_000_000)
+    }
+
+    pub(crate) fn buffered_bytes(&self) -> usize {
+        (self.buffered_mib as usize) << 20
     }
 
     pub(crate) fn request_bytes(&self) -> usize {

@@ -16,6 +16,8 @@ use crate::schema::store;
 /// How many changes a watcher can fall behind by.
 const MAX_EVENTS: u64 = 100_000;
 const EVENTS_TRIM_STEP: u64 = 1000;
+/// More than one event can write, so deleting this many for each keeps up.
+const PARTS_PER_EVENT: usize = 8;
 
 impl State {
     /// `tables` must have the rows of all earlier proposals. An error means that this replica cannot go on.
@@ -25,6 +27,7 @@ impl State {
         if self.registry.version() >= FORMAT_2_VERSION {
             if version < FORMAT_2_VERSION {
                 migration::migrate(self, &mut effects.rows);
+                self.begin_indexing(tables, &mut effects.rows)?;
                 self.start_digest();
             }
             self.extend_digest(&mut effects.rows);
@@ -40,6 +43,10 @@ impl State {
         }
         if let Some(notified) = proposal.notified {
             effects.rows.push((keys::NOTIFIED.to_vec(), Some(notified.encode_to_vec())));
+            return Ok(effects);
+        }
+        if proposal.upkeep {
+            self.take_upkeep_step(tables, &mut effects.rows)?;
             return Ok(effects);
         }
         if proposal.follows != self.last_proposal {
@@ -79,6 +86,7 @@ impl State {
             let row = store::IdempotencyRecords { at: at.millis(), records };
             effects.rows.push((keys::idempotency_records(at, id), Some(row.encode_to_vec())));
         }
+        self.keep_up_with_expiry(tables, effects)?;
         self.ended_work.trim(&self.ledger, tables, effects)?;
         if !effects.events.is_empty() {
             effects.rows.push((keys::events(self.revision), Some(effects.stored_events.encode_to_vec())));
@@ -86,7 +94,8 @@ impl State {
         if self.revision - self.forgotten_revision >= MAX_EVENTS + EVENTS_TRIM_STEP {
             let forgotten = std::mem::replace(&mut self.forgotten_revision, self.revision - MAX_EVENTS);
             effects.rows.extend(retention::expired_event_rows(tables, forgotten + 1..self.forgotten_revision + 1)?);
-            effects.rows.extend(parts::forgotten_rows(tables, self.forgotten_revision)?);
+            let max_parts = (self.forgotten_revision - forgotten) as usize * PARTS_PER_EVENT;
+            effects.rows.extend(parts::forgotten_rows(tables, self.forgotten_revision, max_parts)?);
         }
         effects.rows.push(self.header_row());
         Ok(())

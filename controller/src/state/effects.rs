@@ -32,6 +32,5 @@ pub struct Effects {
     /// These two are gathered into a few rows at the end of the proposal, since each row has a fixed cost.
     pub(super) stored_events: store::Events,
     pub(super) idempotency_records: BTreeMap<Time, Vec<store::IdempotencyRecord>>,
-    /// Set if the proposal prunes what ended before this time.
-    pub(super) history_before: Option<Time>,
+    pub(super) pruned: bool,
 }

@@ -16,6 +16,9 @@ pub const NODES: &[u8] = b"n";
 pub const LIVE: &[u8] = b"a";
 pub const ENDED: &[u8] = b"e";
 pub const ENDED_BY_TIME: &[u8] = b"t";
+pub const ENDED_BY_TERM: &[u8] = b"I";
+pub const ENDED_BY_WINDOW: &[u8] = b"T";
+pub const UPKEEP: &[u8] = b"s";
 pub const PARTS: &[u8] = b"q";
 pub const RETIRED_PARTS: &[u8] = b"z";
 pub const WORK: &[u8] = b"w";
@@ -42,6 +45,7 @@ pub fn ended(id: AllocationId) -> Vec<u8> {
     [ENDED, &id.0.to_be_bytes()].concat()
 }
 
+/// The row lists the allocation's rows in the other indexes. In format 1 it is empty.
 pub fn ended_by_time(at: Time, id: AllocationId) -> Vec<u8> {
     [ENDED_BY_TIME, &at.millis().max(0).to_be_bytes(), &id.0.to_be_bytes()].concat()
 }
@@ -95,6 +99,11 @@ pub fn all_ended_work(user: &UserName) -> Vec<u8> {
 /// The version keeps the keys apart if one job ends twice in the same millisecond.
 pub fn ended_work(user: &UserName, at: Time, version: u64, id: AllocationId) -> Vec<u8> {
     [&all_ended_work(user)[..], &at.millis().max(0).to_be_bytes(), &version.to_be_bytes(), &id.0.to_be_bytes()].concat()
+}
+
+/// What [`all_ended_work`] gives for the user whose key this is.
+pub fn user_of_ended_work(key: &[u8]) -> &[u8] {
+    key.split_inclusive(|&byte| byte == 0).next().unwrap_or(key)
 }
 
 pub fn ended_work_total(user: &UserName) -> Vec<u8> {

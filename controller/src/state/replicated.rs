@@ -9,6 +9,7 @@ use berth_proto::v1;
 use prost::Message;
 
 use super::codec::checked;
+use super::index::LiveIndex;
 use super::keys;
 use super::parts::{LiveParts, Reader};
 use super::registry::Registry;
@@ -16,10 +17,13 @@ use super::stored_work::EndedWork;
 use super::tables::{self, RowChange, Tables, invalid};
 use crate::schema::store;
 
+/// Cheap to clone, so that a reader can take a snapshot of it.
 #[derive(Clone, Debug, Default)]
 pub struct State {
     pub ledger: Ledger,
     pub registry: Registry,
+    pub live_index: LiveIndex,
+    pub(super) upkeep: Arc<store::Upkeep>,
     /// 0 until the rows are in format 2.
     pub(super) digest: u64,
     pub(super) ended_work: EndedWork,
@@ -38,6 +42,7 @@ impl State {
             state.parts.put(record.id, parts);
             state.ledger.restore_allocation(checked(record).map_err(invalid)?).map_err(invalid)?;
         }
+        state.live_index = LiveIndex::of(&state.ledger);
         for row in tables.scan(keys::IDEMPOTENCY_RECORDS) {
             let store::IdempotencyRecords { at, records } = Message::decode(&*row?.1)?;
             for record in records {
@@ -71,6 +76,8 @@ impl State {
             registry,
             digest,
             ended_work,
+            live_index: LiveIndex::default(),
+            upkeep: Arc::new(Message::decode(&*tables.get(keys::UPKEEP)?.unwrap_or_default())?),
             parts: LiveParts::default(),
             last_proposal,
             revision,

@@ -7,10 +7,9 @@ use berth_proto::v1;
 use prost::Message;
 
 use super::effects::Effects;
-use super::registry::FORMAT_2_VERSION;
 use super::replicated::State;
 use super::tables::Tables;
-use super::{keys, notifications, parts, retention, stored_work};
+use super::{index, keys, notifications, parts, stored_work};
 use crate::schema::store;
 
 impl State {
@@ -29,19 +28,21 @@ impl State {
 
     /// The rows that follow from the changes themselves, and that the ledger does not keep in memory.
     fn write_change_rows(
-        &self,
+        &mut self,
         entry: &Entry,
         work: Option<v1::Work>,
         tables: &impl Tables,
         effects: &mut Effects,
     ) -> io::Result<()> {
-        let rows = &mut effects.rows;
         for change in &entry.changes {
+            let rows = &mut effects.rows;
             // The allocation and step that `work` belongs to, if this change brings any.
             let work_owner = match change {
                 Change::Submit { id, .. } => Some((*id, 0)),
                 Change::RequeueEnded(ended) => {
-                    rows.extend(ended.ended_at().map(|at| (keys::ended_by_time(at, ended.id), None)));
+                    if let Some(at) = ended.ended_at() {
+                        index::ended::remove(ended.id, at, tables, rows)?;
+                    }
                     rows.push((keys::ended(ended.id), None));
                     rows.extend(parts::retire_of_ended(tables, ended.id, self.revision)?);
                     // A task uses its array's work for as long as the array is live.
@@ -50,9 +51,9 @@ impl State {
                 }
                 Change::Recover { allocation, replaces_ended } => {
                     let (id, task) = (allocation.id, allocation.request().options.task);
-                    let ended = replaces_ended.map(|at| [keys::ended_by_time(at, id), keys::ended(id)]);
-                    rows.extend(ended.into_iter().flatten().map(|key| (key, None)));
-                    if replaces_ended.is_some() {
+                    if let Some(at) = *replaces_ended {
+                        index::ended::remove(id, at, tables, rows)?;
+                        rows.push((keys::ended(id), None));
                         rows.extend(parts::retire_of_ended(tables, id, self.revision)?);
                     }
                     rows.extend(task.map(|task| (keys::task(task.array, task.index), Some(id.0.to_be_bytes().into()))));
@@ -74,17 +75,13 @@ impl State {
                     None
                 }
                 Change::Prune { keys_before, history_before } => {
-                    // These deletions go first, so that they remove nothing that this proposal writes.
-                    rows.splice(..0, retention::expired_history_rows(tables, *history_before, self.revision)?);
-                    rows.extend(retention::expired_idempotency_rows(tables, *keys_before)?);
-                    effects.idempotency_records.retain(|at, _| at >= keys_before);
-                    effects.history_before = Some(*history_before);
+                    self.prune(*keys_before, *history_before, tables, effects)?;
                     None
                 }
                 _ => None,
             };
             if let (Some((id, step)), Some(work)) = (work_owner, &work) {
-                rows.push((keys::work(id, step), Some(work.encode_to_vec())));
+                effects.rows.push((keys::work(id, step), Some(work.encode_to_vec())));
             }
         }
         Ok(())
@@ -114,6 +111,7 @@ impl State {
             rows.push((keys::charge(payer), charge.map(|charge| store::Charge::from(charge).encode_to_vec())));
         }
         for diff in &applied.allocations {
+            self.live_index.update(diff);
             self.write_allocation_rows(diff, effects);
             effects.nodes_to_tell.extend(nodes_to_tell(diff));
         }
@@ -126,7 +124,7 @@ impl State {
         let is_event = before.as_ref().is_none_or(|before| differs_visibly(before, after));
         self.revision += u64::from(is_event);
         // Another replica may have applied this entry under the first release, and all must name the same parts.
-        let bytes = if self.registry.version() < FORMAT_2_VERSION {
+        let bytes = if !self.is_in_format_2() {
             store::Allocation::from(&***after).encode_to_vec()
         } else {
             self.parts.encode(&self.ledger, diff, self.revision, &mut effects.rows)
@@ -140,11 +138,13 @@ impl State {
         rows.extend(stored_work::ended_step_rows(before.as_deref(), after));
         match after.ended_at() {
             None => rows.push((keys::live(after.id), Some(bytes))),
-            Some(at) => rows.extend([
-                (keys::live(after.id), None),
-                (keys::ended(after.id), Some(bytes)),
-                (keys::ended_by_time(at, after.id), Some(Vec::new())),
-            ]),
+            Some(at) => {
+                rows.extend([(keys::live(after.id), None), (keys::ended(after.id), Some(bytes))]);
+                match self.is_in_format_2() {
+                    true => index::ended::add(after, at, rows),
+                    false => rows.push((keys::ended_by_time(at, after.id), Some(Vec::new()))),
+                }
+            }
         }
     }
 }

@@ -3,11 +3,12 @@
 //! Each user's ended jobs are listed in order of their end, with their sizes. Past the user's bound, the oldest lose
 //! their commands and keep their records.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::fmt::Debug;
 use std::io;
 
-use berth_ledger::{Allocation, AllocationDiff, AllocationId, Ledger, UserName};
+use berth_ledger::{Allocation, AllocationDiff, AllocationId, Ledger, Time, UserName};
+use imbl::OrdMap;
 
 use super::effects::Effects;
 use super::keys;
@@ -18,15 +19,18 @@ const MAX_DROPPED_PER_PROPOSAL: usize = 10_000;
 
 /// The bytes that are listed for each user.
 #[derive(Clone, Debug, Default)]
-pub(super) struct EndedWork(BTreeMap<UserName, u64>);
+pub(super) struct EndedWork(OrdMap<UserName, u64>);
 
 impl EndedWork {
     pub fn load(tables: &impl Tables) -> io::Result<Self> {
         let total = |(key, value): super::Row| {
-            let user = String::from_utf8_lossy(&key[keys::ENDED_WORK_TOTALS.len()..]).parse().map_err(invalid)?;
-            Ok((user, keys::last_number(&value).unwrap_or(0)))
+            Ok((parse_user(&key[keys::ENDED_WORK_TOTALS.len()..])?, keys::last_number(&value).unwrap_or(0)))
         };
         tables.scan(keys::ENDED_WORK_TOTALS).map(|row| total(row?)).collect::<io::Result<_>>().map(Self)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
     }
 
     /// Call it once for each proposal, after its entries.
@@ -39,54 +43,83 @@ impl EndedWork {
             *self.0.entry(user.clone()).or_default() += bytes;
             grown.insert(user.clone());
         }
-        let mut to_check = grown.clone();
-        if effects.history_before.is_some() {
-            to_check.extend(self.0.keys().cloned());
-        }
-        for user in to_check {
-            let before = self.0[&user];
-            let total = drop_oldest(&user, before, ledger, tables, effects)?;
-            if total == before && !grown.contains(&user) {
-                continue;
-            }
-            effects.rows.push((keys::ended_work_total(&user), (total > 0).then(|| total.to_be_bytes().into())));
-            if total > 0 {
-                self.0.insert(user, total);
-            } else {
-                self.0.remove(&user);
-            }
+        for user in grown {
+            let total = drop_oldest(&user, self.0[&user], ledger, tables, &mut effects.rows)?;
+            self.set_total(user, total, &mut effects.rows);
         }
         Ok(())
     }
+
+    /// Takes the jobs that ended before a time off the lists, from the key `first` on. Their commands go with the rest
+    /// of their history. It looks at about `max_rows` rows, and returns the key to go on from, or nothing at the end.
+    pub fn expire(
+        &mut self,
+        first: &[u8],
+        before: Time,
+        mut max_rows: usize,
+        tables: &impl Tables,
+        rows: &mut Vec<RowChange>,
+    ) -> io::Result<Vec<u8>> {
+        let mut next = first.to_vec();
+        while let Some((key, _)) = tables.scan(&next).next().transpose()? {
+            if max_rows == 0 {
+                return Ok(key.into());
+            }
+            let prefix = keys::user_of_ended_work(&key);
+            let user = parse_user(&prefix[keys::ENDED_WORK.len()..prefix.len() - 1])?;
+            let first_kept = keys::ended_work(&user, before, 0, AllocationId(0));
+            let (mut freed, mut expired) = (0, tables.scan_before(&key, &first_kept));
+            for row in expired.by_ref().take(max_rows) {
+                let (key, size) = row?;
+                freed += keys::last_number(&size).unwrap_or(0);
+                rows.push((key.into(), None));
+                max_rows -= 1;
+            }
+            next = expired.next().transpose()?.map_or([prefix, &[u8::MAX]].concat(), |(key, _)| key.into());
+            max_rows = max_rows.saturating_sub(1);
+            if let Some(total) = self.0.get(&user).filter(|_| freed > 0) {
+                self.set_total(user, total.saturating_sub(freed), rows);
+            }
+        }
+        Ok(Vec::new())
+    }
+
+    fn set_total(&mut self, user: UserName, total: u64, rows: &mut Vec<RowChange>) {
+        rows.push((keys::ended_work_total(&user), (total > 0).then(|| total.to_be_bytes().into())));
+        if total > 0 {
+            self.0.insert(user, total);
+        } else {
+            self.0.remove(&user);
+        }
+    }
 }
 
-/// Takes a user's oldest jobs off the list while they have expired or the `total` is past the bound. Returns the new
-/// total.
+fn parse_user(name: &[u8]) -> io::Result<UserName> {
+    String::from_utf8_lossy(name).parse().map_err(invalid)
+}
+
+/// Takes a user's oldest jobs off the list while the `total` is past the bound. Returns the new total.
 fn drop_oldest(
     user: &UserName,
     mut total: u64,
     ledger: &Ledger,
     tables: &impl Tables,
-    effects: &mut Effects,
+    rows: &mut Vec<RowChange>,
 ) -> io::Result<u64> {
     let bound = ledger.policy().bounds.script_bytes_per_user();
-    let first_unexpired = effects.history_before.map(|at| keys::ended_work(user, at, 0, AllocationId(0)));
-    if total <= bound && first_unexpired.is_none() {
+    if total <= bound {
         return Ok(total);
     }
-    let prefix = keys::all_ended_work(user);
-    for row in tables.scan(&prefix).take(MAX_DROPPED_PER_PROPOSAL) {
+    for row in tables.with_prefix(keys::all_ended_work(user)).take(MAX_DROPPED_PER_PROPOSAL) {
         let (key, size) = row?;
-        let has_expired = first_unexpired.as_ref().is_some_and(|first| *key < **first);
-        if !key.starts_with(&prefix) || total <= bound && !has_expired {
+        // A job that was queued again still needs its command.
+        let dropped = keys::last_id(&key).filter(|&id| ledger.allocation(id).is_none());
+        rows.extend(dropped.map(|id| (keys::work(id, 0), None)));
+        rows.push((key.into(), None));
+        total = total.saturating_sub(keys::last_number(&size).unwrap_or(0));
+        if total <= bound {
             break;
         }
-        // An expired job's command is deleted with the rest of its history, and a job that was queued again still
-        // needs its own.
-        let dropped = keys::last_id(&key).filter(|&id| !has_expired && ledger.allocation(id).is_none());
-        effects.rows.extend(dropped.map(|id| (keys::work(id, 0), None)));
-        effects.rows.push((key.into(), None));
-        total = total.saturating_sub(keys::last_number(&size).unwrap_or(0));
     }
     Ok(total)
 }

@@ -24,17 +24,28 @@ pub trait Tables {
     /// Rows in key order, from `first` to the end of its table.
     fn scan(&self, first: &[u8]) -> impl Iterator<Item = io::Result<Row>> + use<'_, Self>;
 
+    /// Rows in key order, from `first` on and before `end`.
+    fn scan_before(&self, first: &[u8], end: &[u8]) -> impl Iterator<Item = io::Result<Row>> + use<'_, Self> {
+        let end = end.to_vec();
+        self.scan(first).take_while(move |row| row.as_ref().map_or(true, |(key, _)| **key < *end))
+    }
+
     fn with_prefix(&self, prefix: Vec<u8>) -> impl Iterator<Item = io::Result<Row>> {
-        self.scan(&prefix).take_while(move |row| row.as_ref().map_or(true, |(key, _)| key.starts_with(&prefix)))
+        let mut end = prefix.clone();
+        while end.pop_if(|last| *last == u8::MAX).is_some() {}
+        *end.last_mut().expect("a table's name is a letter") += 1;
+        self.scan_before(&prefix, &end)
     }
 
     fn ended(&self, id: AllocationId) -> io::Result<Option<Allocation>> {
         self.get(&keys::ended(id))?.map(|bytes| Reader::new(self).allocation(&bytes)).transpose()
     }
 
-    fn ended_from(&self, first: AllocationId) -> impl Iterator<Item = io::Result<Allocation>> {
-        let mut reader = Reader::new(self);
-        self.scan(&keys::ended(first)).map(move |row| reader.allocation(&row?.1))
+    /// One of [`records`](Self::records).
+    fn record(&self, id: AllocationId) -> io::Result<Option<io::Result<AllocationRecord>>> {
+        let ended = self.get(&keys::ended(id))?;
+        let stored = if ended.is_some() { ended } else { self.get(&keys::live(id))? };
+        Ok(stored.map(|bytes| Ok(Reader::new(self).record(&bytes)?.0)))
     }
 
     /// Live and ended allocations as they are stored, without the checks for completeness. One that cannot be decoded

@@ -15,10 +15,12 @@ use super::store::{Store, TablesView};
 use super::types::{LogEntry, Position, SnapshotBytes, StoredMembership};
 use super::{codec, image};
 use crate::state::registry::{Registry, belongs_in_backup};
-use crate::state::{Declined, State};
+use crate::state::{Declined, ReadersOpenings, State};
 
 const INSTALL_BATCH_BYTES: usize = 4 << 20;
 
+/// Cheap to clone.
+#[derive(Clone)]
 pub struct Committed {
     pub state: State,
     pub position: Position,
@@ -37,11 +39,14 @@ pub struct Events {
     /// The revision before the first.
     pub after: u64,
     pub allocations: Arc<[Arc<Allocation>]>,
+    /// The size of the rows that were written with them.
+    pub bytes: usize,
 }
 
 /// This controller's copy of the committed state.
 pub struct Replica {
     pub store: Arc<Store>,
+    pub openings: ReadersOpenings,
     /// `apply` holds this for writing until the tables agree with it again.
     committed: RwLock<Committed>,
     digests: watch::Sender<RecentDigests>,
@@ -62,6 +67,7 @@ impl Replica {
         drop(view);
         let replica = Self {
             store,
+            openings: ReadersOpenings::default(),
             digests: watch::Sender::default(),
             revisions: watch::Sender::new(committed.state.revision()),
             events: broadcast::Sender::new(256),
@@ -73,10 +79,12 @@ impl Replica {
         Ok(replica)
     }
 
-    /// Reads the state and the tables at one instant. It holds up `apply`, so `read` must be brief.
+    /// Reads a snapshot of the state and the tables at one instant. `apply` goes on meanwhile.
     pub fn read<T>(&self, read: impl FnOnce(&Committed, &TablesView) -> io::Result<T>) -> io::Result<T> {
         let committed = self.committed.read().map_err(|_| poisoned())?;
-        read(&committed, &self.store.view()?)
+        let (snapshot, tables) = (committed.clone(), self.store.view()?);
+        drop(committed);
+        read(&snapshot, &tables)
     }
 
     /// Wakes as entries are applied.
@@ -135,7 +143,7 @@ impl Replica {
         let mut committed = self.committed.write().map_err(|_| poisoned())?;
         let mut results = Vec::new();
         let mut nodes = Vec::new();
-        let mut events = Vec::new();
+        let (mut events, mut bytes) = (Vec::new(), 0);
         let after = committed.state.revision();
         for entry in entries {
             let view = self.store.view()?;
@@ -165,13 +173,14 @@ impl Replica {
             }
             committed.position.last_log_id = Some(entry.log_id);
             batch.put(POSITION, codec::encode_position(&committed.position).encode_to_vec());
+            bytes += batch.size_in_bytes();
             self.store.write(batch)?;
             self.note_digest(&committed);
             results.push(declined);
         }
         self.announce(&committed);
         if !events.is_empty() {
-            let _ = self.events.send(Events { after, allocations: events.into() });
+            let _ = self.events.send(Events { after, allocations: events.into(), bytes });
         }
         if !nodes.is_empty() {
             let _ = self.nodes_to_tell.send(nodes);
@@ -225,7 +234,7 @@ impl Replica {
         *committed = Committed { state, position };
         self.note_digest(&committed);
         self.announce(&committed);
-        let _ = self.events.send(Events { after: committed.state.revision(), allocations: Arc::default() });
+        let _ = self.events.send(Events { after: committed.state.revision(), allocations: Arc::default(), bytes: 0 });
         drop(committed);
         store.sync()
     }

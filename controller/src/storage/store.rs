@@ -128,10 +128,14 @@ impl<'a> Tables for TablesView<'a> {
     }
 
     fn scan<'s>(&'s self, first: &[u8]) -> impl Iterator<Item = io::Result<Row>> + use<'s, 'a> {
-        let mut within_table = ReadOptions::default();
-        within_table.set_iterate_upper_bound([first[0] + 1]);
-        let rows =
-            self.snapshot.iterator_cf_opt(self.tables, within_table, IteratorMode::From(first, Direction::Forward));
+        self.scan_before(first, &[first[0] + 1])
+    }
+
+    /// With a bound, RocksDB does not step over the deleted rows that lie past it.
+    fn scan_before<'s>(&'s self, first: &[u8], end: &[u8]) -> impl Iterator<Item = io::Result<Row>> + use<'s, 'a> {
+        let mut bounded = ReadOptions::default();
+        bounded.set_iterate_upper_bound(end);
+        let rows = self.snapshot.iterator_cf_opt(self.tables, bounded, IteratorMode::From(first, Direction::Forward));
         rows.map(|row| row.map_err(io::Error::other))
     }
 }

@@ -1,5 +1,6 @@
 //! The store and the stored form. The services are tested through the real binary.
 
+mod history;
 mod limits;
 mod parts;
 mod records;
@@ -10,10 +11,11 @@ use std::sync::Arc;
 use berth_ledger::*;
 use berth_proto::v1;
 
+pub use self::records::Replica;
 use crate::state::{Decision, Proposer, State};
 
 /// A node with one GPU, and as many reservations of it, one after another. Each is one proposal.
-fn proposals(reservations: u64) -> Vec<Vec<u8>> {
+pub fn proposals(reservations: u64) -> Vec<Vec<u8>> {
     let (uuid, kind): (GpuUuid, GpuType) = ("GPU-0".parse().unwrap(), "h100".parse().unwrap());
     let hardware = v1::Hardware {
         name: "n1".into(),

@@ -89,7 +89,7 @@ fn a_task_writes_little_whatever_its_request_and_however_the_others_ended() {
     let [array, task] = [ARRAY, last].map(|id| replica.state.ledger.live(id).unwrap().clone());
     assert!(Arc::ptr_eq(&array.request().resources, &task.request().resources));
     replica.act(last, Action::Stop(Outcome::new(EndState::Failed, "")));
-    let ended = Vec::from_iter(replica.tables.ended_from(ARRAY).take(2).map(Result::unwrap));
+    let ended = Vec::from_iter([ARRAY, AllocationId(ARRAY.0 + 1)].map(|id| replica.tables.ended(id).unwrap().unwrap()));
     assert_eq!(ended[0].submission, array.submission);
     assert!(ended[0].progress.as_ref().unwrap().failed.iter().eq((1..1100).step_by(2)));
     assert_eq!(ended[1].request().resources, array.request().resources);

@@ -1,14 +1,16 @@
 //! The replicated state: the chain of proposals, and what is stored, loaded and pruned.
 
-use berth_ledger::{Action, AllocationId, Change, EndState, Entry, JobHold, KeyDigest, Outcome, Time};
+use berth_ledger::{
+    Action, AllocationId, Change, EndState, Entry, JobHold, KeyDigest, Ledger, Need, Outcome, Span, Time,
+};
 use prost::Message;
 
 use super::{ids, proposals};
 use crate::schema::store;
-use crate::state::{Decision, Declined, MemoryTables, Proposer, State, Tables};
+use crate::state::{Decision, Declined, MemoryTables, Proposer, ReadersOpenings, State, Tables};
 
 #[derive(Default)]
-pub(super) struct Replica {
+pub struct Replica {
     pub state: State,
     pub tables: MemoryTables,
     pub bytes_written: usize,
@@ -132,4 +134,19 @@ fn a_users_refusals_push_out_only_their_own_oldest_and_expire_with_the_keys() {
     assert_eq!(kept(&replica), [1, 3, 4]);
     replica.change(5, Change::Prune { keys_before: Time::from_millis(4), history_before: Time::default() });
     assert_eq!(kept(&replica), [4]);
+}
+
+#[test]
+fn a_readers_openings_follow_the_ledger_forwards_and_backwards() {
+    let ledgers = [1, 3].map(|reservations| Replica::with(&proposals(reservations)).state.ledger);
+    let search = |ledger: &Ledger| {
+        let class = ledger.fleet().class_of(&"n1".parse().unwrap()).unwrap();
+        Vec::from_iter(ledger.calendar().openings(&[(class, Need::Gpus(1))], Time::MIN, Span::from_secs(1)).cloned())
+    };
+    let openings = ReadersOpenings::default();
+    for ledger in ledgers.iter().chain(&ledgers) {
+        let searchable = openings.added_to(ledger);
+        assert_eq!(search(&searchable), search(&ledger.clone()));
+        openings.keep(&searchable);
+    }
 }

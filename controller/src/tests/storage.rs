@@ -51,6 +51,17 @@ fn live_ids(machine: &StateMachine) -> Vec<u64> {
     machine.0.read(|committed, _| Ok(ids(&committed.state))).unwrap()
 }
 
+#[tokio::test(flavor = "multi_thread")]
+async fn a_reader_keeps_its_instant_while_entries_are_applied() {
+    let (_folder, _, mut machine) = InTemporaryFolder.build().await.unwrap();
+    let replica = machine.0.clone();
+    let read = replica.read(|committed, tables| {
+        tokio::task::block_in_place(|| tokio::runtime::Handle::current().block_on(apply(&mut machine, 2)));
+        Ok((ids(&committed.state), ids(&crate::state::State::load(tables)?)))
+    });
+    assert_eq!((read.unwrap(), live_ids(&machine)), ((vec![], vec![]), vec![1, 2]));
+}
+
 /// The files as a crash would leave them: nothing is closed or flushed first.
 fn crash_copy(folder: &Path) -> TempDir {
     let copy = TempDir::new().unwrap();

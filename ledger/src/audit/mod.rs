@@ -9,4 +9,4 @@ mod report;
 mod walk;
 
 pub use report::{AuditReport, Violation};
-pub use walk::audit;
+pub use walk::{audit, check_bookings, check_real_use, check_record, is_holding, real_use};

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use imbl::ordmap::DiffItem;
+
 use super::hold::{ClaimsByPath, DeviceHold, fence};
 use super::opening::{Need, Opening};
 use super::opening_index::OpeningIndex;
@@ -36,6 +38,19 @@ impl Calendar {
         length: Span,
     ) -> impl Iterator<Item = &'a Opening> + use<'a> {
         self.index.search(&self.timelines, classes, from, length).inspect(|_| work::count(Work::Lookup, 1))
+    }
+
+    /// Takes the openings of an earlier or later copy, and redoes those of the nodes that differ.
+    pub(crate) fn take_openings_from(&mut self, other: &Self) {
+        self.index = other.index.clone();
+        for difference in other.timelines.diff(&self.timelines) {
+            if let DiffItem::Remove(node, old) | DiffItem::Update { old: (node, old), .. } = difference {
+                self.index.remove_node(node, old.class);
+            }
+            if let DiffItem::Add(node, new) | DiffItem::Update { new: (node, new), .. } = difference {
+                self.index.refresh(node, new, Window::ALWAYS);
+            }
+        }
     }
 
     /// Adds a hold without checking it.

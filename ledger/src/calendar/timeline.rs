@@ -12,7 +12,7 @@ use crate::work::{self, Work};
 
 pub(super) type Timelines = OrdMap<NodeName, Arc<Timeline>>;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Timeline {
     pub(super) class: ClassId,
     pub(super) all: Devices,

@@ -41,6 +41,11 @@ impl IdempotencyRecords {
         self.by_age.pop_back().and_then(|(_, key)| self.remove(key))
     }
 
+    /// When the record was made that has `count` older ones before it.
+    pub fn time_after(&self, count: usize) -> Option<Time> {
+        self.by_age.get(count).map(|&(at, _)| at)
+    }
+
     pub fn pop_older_than(&mut self, limit: Time) -> Option<(Time, IdempotencyRecord)> {
         let &(at, key) = self.by_age.front().filter(|(at, _)| *at < limit)?;
         self.by_age.pop_front();

@@ -1,5 +1,7 @@
 //! The keys of writes that were refused, so that a delayed copy of such a write cannot take effect later (G3).
 
+use std::collections::BinaryHeap;
+
 use imbl::{OrdMap, OrdSet};
 
 use crate::base::{Time, UserName};
@@ -40,6 +42,23 @@ impl RefusedKeys {
         let Some(of_user) = self.by_user.get(user) else { return Vec::new() };
         let excess = (of_user.len() + 1).saturating_sub(keep);
         of_user.iter().take(excess).map(|&(_, digest)| digest).collect()
+    }
+
+    /// The time of the refusal that has `count` older ones before it, or `limit` if that is earlier.
+    pub fn time_after(&self, count: usize, mut limit: Time) -> Time {
+        let mut oldest = BinaryHeap::new();
+        for of_user in self.by_user.values() {
+            for &(at, _) in of_user {
+                if at >= limit {
+                    break;
+                }
+                oldest.push(at);
+                if oldest.len() > count {
+                    limit = oldest.pop().unwrap_or(limit);
+                }
+            }
+        }
+        limit
     }
 
     pub fn older_than(&self, limit: Time) -> Vec<KeyDigest> {

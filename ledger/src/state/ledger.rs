@@ -69,6 +69,11 @@ impl Ledger {
         &self.calendar
     }
 
+    /// Spares the next search the building of openings that another copy of this ledger's calendar has.
+    pub fn take_openings_from(&mut self, searched: &Calendar) {
+        self.calendar.take_openings_from(searched);
+    }
+
     pub fn allocation(&self, id: AllocationId) -> Option<&Arc<Allocation>> {
         work::count(Work::Lookup, 1);
         self.allocations.get(&id)

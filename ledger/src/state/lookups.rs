@@ -5,7 +5,7 @@ use std::sync::Arc;
 use imbl::OrdSet;
 
 use super::ledger::Ledger;
-use crate::base::{AllocationId, NodeName, Time};
+use crate::base::{AllocationId, NodeName, Span, Time};
 use crate::index::{FIRST, LAST, QuotaUsage, name_hash};
 use crate::model::allocation::{Allocation, AllocationRecord};
 use crate::model::keys::{KeyDigest, RefusedKey};
@@ -100,6 +100,14 @@ impl Ledger {
         let has_any = self.placed_inside(reservation).next().is_some();
         let jobs = on_node.take_while(move |_| has_any).filter_map(|id| self.allocation(id));
         jobs.filter(move |job| job.request().options.within == Some(reservation))
+    }
+
+    /// The latest time, up to `wanted`, before which lie only about `max` used keys and as many refused ones. The keys
+    /// of one millisecond are never parted, so pruning up to it always gets on.
+    pub fn keys_prunable_before(&self, wanted: Time, max: usize) -> Time {
+        let refused = self.refused_keys.time_after(max, wanted);
+        let last = self.idempotency_records.time_after(max).map_or(refused, |used| used.min(refused));
+        (last + Span::from_millis(1)).min(wanted)
     }
 
     pub fn refused_key(&self, digest: KeyDigest) -> Option<&RefusedKey> {

@@ -75,6 +75,24 @@ fn an_id_is_given_once() {
 }
 
 #[test]
+fn keys_can_be_pruned_a_few_at_a_time() {
+    let mut test = TestLedger::new();
+    for minute in 0..20 {
+        let (key, user) = (KeyDigest([minute as u8; 16]), ["ana", "bo"][minute as usize % 2].parse().unwrap());
+        test.now = at(minute);
+        let used = IdempotencyRecord { key, digest: 0, allocation: None, step: 0, step_tasks: Vec::new() };
+        let refused = Change::RecordRefusedKey { user, digest: key, keep: 99 };
+        test.apply([if minute < 10 { Change::RecordKey(used) } else { refused }]).unwrap();
+    }
+    let steps = [(); 5].map(|()| {
+        let keys_before = test.ledger.keys_prunable_before(at(19), 3);
+        test.apply([Change::Prune { keys_before, history_before: at(0) }]).unwrap();
+        keys_before.since(at(0)).millis()
+    });
+    assert_eq!(steps, [180_001, 420_001, 780_001, 1_020_001, 1_140_000]);
+}
+
+#[test]
 fn a_key_is_used_once_by_each_user_until_an_entry_forgets_it() {
     let remember = |user: &str| {
         let key = KeyDigest::of(&user.parse().unwrap(), &"k".parse().unwrap());

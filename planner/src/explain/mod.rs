@@ -8,4 +8,4 @@ mod waiting;
 
 pub use alternatives::{Alternative, alternatives};
 pub use preview::preview;
-pub use reason::explain;
+pub use reason::{explain, explain_without_search};

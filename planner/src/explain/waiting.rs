@@ -18,41 +18,43 @@ const IN_LINE: &str = "waits its turn to be booked, or for room to start at once
 const UNDER_A_CAP: &str = "waits for room under a cap: ";
 const NO_RESERVATION: &str = "waits for its reservation";
 
-pub(super) fn explain_array(context: PlanContext, array: &AllocationRecord, progress: &ArrayProgress) -> Explanation {
+pub(super) fn explain_array(
+    context: PlanContext,
+    array: &AllocationRecord,
+    progress: &ArrayProgress,
+    explain_next: impl FnOnce() -> Option<Explanation>,
+) -> Option<Explanation> {
     let (waiting, live) = (progress.waiting.len(), context.ledger.live_task_count(array.id));
     let blocked_by = context.ledger.tasks_of(array.id).take(MAX_NAMED).map(|(_, task)| task).collect();
     if waiting == 0 {
         let reason = format!("waits for its last {} to end", counted(live, "task"));
-        return Explanation { blocked_by, ..Obstacle::Tasks.because(reason) };
+        return Some(Explanation { blocked_by, ..Obstacle::Tasks.because(reason) });
     }
     if let Some(max) = array.request().options.throttle().filter(|&max| live >= max) {
         let reason = format!("{waiting} more to come: its throttle allows {max} at once");
-        return Explanation { blocked_by, ..Obstacle::Throttle.because(reason) };
+        return Some(Explanation { blocked_by, ..Obstacle::Throttle.because(reason) });
     }
-    let next = explain_queued(context, array);
+    let next = explain_next()?;
     let verb = if next.obstacle == Some(Obstacle::Access) { "is " } else { "" };
-    Explanation { reason: format!("{waiting} more to come: the next {verb}{}", next.reason), ..next }
+    Some(Explanation { reason: format!("{waiting} more to come: the next {verb}{}", next.reason), ..next })
 }
 
-pub(super) fn explain_queued(context: PlanContext, allocation: &AllocationRecord) -> Explanation {
+/// `None` if nothing keeps it from being placed. [`explain_unplaced`] then searches.
+pub(super) fn explain_queued(context: PlanContext, allocation: &AllocationRecord) -> Option<Explanation> {
     let (ledger, submission) = (context.ledger, &*allocation.submission);
     let options = &submission.request.options;
     match ledger.readiness(allocation, ledger.next_task(allocation)) {
         Readiness::Met(_) => {}
         Readiness::Never(dependency) => {
-            return Obstacle::Dependency.because(UnmeetableDependency(dependency).to_string());
+            return Some(Obstacle::Dependency.because(UnmeetableDependency(dependency).to_string()));
         }
-        Readiness::Waiting(waits) => return explain_dependencies(&waits, options.dependencies.any),
+        Readiness::Waiting(waits) => return Some(explain_dependencies(&waits, options.dependencies.any)),
     }
     if let Some(task) = options.task.filter(|_| ledger.is_throttled(allocation)) {
-        return Obstacle::Throttle.because(format!("waits for room under the throttle of array {}", task.array));
+        return Some(Obstacle::Throttle.because(format!("waits for room under the throttle of array {}", task.array)));
     }
-    let access = Access::of(ledger, submission);
-    let could_be_booked = access.denied.is_none() && !options.preemptible;
-    match booking_count_violation(ledger, submission).filter(|_| could_be_booked) {
-        Some(bound) => limited_by(IN_LINE, &bound),
-        None => explain_unplaced(context, allocation, access),
-    }
+    let could_be_booked = Access::of(ledger, submission).denied.is_none() && !options.preemptible;
+    booking_count_violation(ledger, submission).filter(|_| could_be_booked).map(|bound| limited_by(IN_LINE, &bound))
 }
 
 fn explain_dependencies(waits: &[(Dependency, AllocationId)], any_will_do: bool) -> Explanation {
@@ -75,7 +77,8 @@ fn describe_wait(dependency: Dependency, id: AllocationId) -> String {
 }
 
 /// For a queued request whose dependencies are met.
-fn explain_unplaced(context: PlanContext, allocation: &AllocationRecord, access: Access) -> Explanation {
+pub(super) fn explain_unplaced(context: PlanContext, allocation: &AllocationRecord) -> Explanation {
+    let access = Access::of(context.ledger, &allocation.submission);
     let Ok(placer) = Placer::new(context, allocation) else { return Obstacle::Reservation.because(NO_RESERVATION) };
     let search = match placer.search() {
         Ok(search) => search,

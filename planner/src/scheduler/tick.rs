@@ -77,7 +77,7 @@ impl Stages {
 
         if !time.is_disputed() {
             has_more |= self.ends.run(view, sessions, budget.share());
-            self.retention.prune_if_due(view);
+            has_more |= self.retention.prune_if_due(view);
         }
         has_more |= reservations::empty_ended(view, sessions, budget.share());
         self.pass_on_freed(view);

@@ -137,6 +137,17 @@ impl From<WaitFacts> for v1::WaitFacts {
     }
 }
 
+impl v1::Kind {
+    pub fn of(allocation: &AllocationRecord) -> Self {
+        match allocation.submission.kind {
+            _ if allocation.progress.is_some() => Self::Array,
+            Kind::StreamedJob | Kind::BatchJob(_) => Self::Job,
+            Kind::Reservation => Self::Reservation,
+            Kind::Maintenance => Self::Maintenance,
+        }
+    }
+}
+
 impl v1::Allocation {
     /// An allocation as the API shows it.
     pub fn describe(allocation: &AllocationRecord, fleet: &Fleet, explanation: Explanation) -> Self {
@@ -158,13 +169,7 @@ impl v1::Allocation {
         Self {
             tasks: Vec::new(),
             id: allocation.id.0,
-            kind: match submission.kind {
-                _ if allocation.progress.is_some() => v1::Kind::Array,
-                Kind::StreamedJob | Kind::BatchJob(_) => v1::Kind::Job,
-                Kind::Reservation => v1::Kind::Reservation,
-                Kind::Maintenance => v1::Kind::Maintenance,
-            }
-            .into(),
+            kind: v1::Kind::of(allocation).into(),
             moves: allocation.moves.iter().map(Into::into).collect(),
             progress: allocation.progress.as_deref().map(Into::into),
             alternatives: Vec::new(),

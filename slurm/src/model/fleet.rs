@@ -178,7 +178,10 @@ impl Fleet {
 
 /// Reservations and maintenance windows that have not ended.
 pub async fn reservations(client: &Client) -> Result<Vec<SlurmJob>> {
-    let all = calls::list(client, v1::ListRequest::default()).await?.allocations;
+    let kinds = [v1::Kind::Reservation, v1::Kind::Maintenance].map(Into::into).into();
+    let filter = Some(v1::Filter { kinds, ..Default::default() });
+    // An older controller ignores `kinds`.
+    let all = calls::list(client, v1::ListRequest { filter, ..Default::default() }).await?.allocations;
     let now = now();
     let windows =
         all.into_iter().filter(|record| matches!(record.kind(), v1::Kind::Reservation | v1::Kind::Maintenance));

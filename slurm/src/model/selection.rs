@@ -10,7 +10,7 @@ use berth_cli_common::text::or_empty;
 use berth_client::Client;
 use berth_formats::hostlist;
 use berth_formats::slurm::{CommandLine, JobRef, parse_state};
-use berth_ledger::{IndexSet, Time};
+use berth_ledger::{IndexSet, Label, NodeName, Time, UserName};
 use berth_proto::{convert, v1};
 use nix::unistd::User;
 
@@ -105,9 +105,26 @@ impl JobSelection {
         })
     }
 
+    /// As many of the conditions as the API can take, so that the controller reads little. `matches` checks them all.
+    fn filter(&self) -> v1::Filter {
+        let users = calls::filter_list::<UserName>(&self.users);
+        if !self.jobs.is_empty() {
+            // A named array must be listed for its tasks' sake, whether it meets the other conditions or not.
+            return v1::Filter { ids: self.jobs.iter().map(|named| named.id).collect(), users, ..Default::default() };
+        }
+        let states: Option<Vec<_>> = self.states.iter().map(|state| api_states(state)).collect();
+        v1::Filter {
+            users,
+            names: calls::filter_list::<String>(&self.names),
+            accounts: calls::filter_list::<Label>(&self.accounts),
+            nodes: calls::filter_list::<NodeName>(&self.nodes),
+            within: if let [one] = &*self.reservations { one.parse().unwrap_or(0) } else { 0 },
+            states: states.into_iter().flatten().flatten().map(|&state| state.into()).collect(),
+            ..Default::default()
+        }
+    }
+
     async fn records(&self, client: &Client) -> Result<BTreeMap<u64, v1::Allocation>> {
-        // The API filters on one user and one name. Longer lists are filtered later, by `matches`.
-        let only = |list: &[String]| if let [one] = list { one.clone() } else { String::new() };
         let live_since =
             self.ended_since.map(|since| convert::timestamp(Time::from_millis(since.saturating_mul(1000))));
         let list = async |filter: v1::Filter| {
@@ -115,10 +132,7 @@ impl JobSelection {
             let include_ended = live_since.is_some();
             calls::list(client, v1::ListRequest { filter, include_ended, ..Default::default() }).await
         };
-        let ids = self.jobs.iter().map(|named| named.id).collect();
-        let name = if self.jobs.is_empty() { only(&self.names) } else { String::new() };
-        let mut records =
-            list(v1::Filter { ids, user: only(&self.users), name, ..Default::default() }).await?.allocations;
+        let mut records = list(self.filter()).await?.allocations;
         let arrays = records.iter().filter(|record| record.kind() == v1::Kind::Array && !self.jobs.is_empty());
         for array in Vec::from_iter(arrays.map(|array| array.id)) {
             records.extend(list(v1::Filter { array, ..Default::default() }).await?.allocations);
@@ -187,6 +201,21 @@ impl JobSelection {
             && job.partition().split(',').any(|partition| among(&self.partitions, partition))
             && (self.nodes.is_empty() || job.has_started() && job.node_names().any(|node| self.nodes.contains(node)))
     }
+}
+
+/// The states that a job can be in while Slurm shows it in `state`. `None` if that may be any, as for a cancelled array.
+fn api_states(state: &str) -> Option<&'static [v1::State]> {
+    Some(match state {
+        "PENDING" => &[v1::State::Queued, v1::State::Booked],
+        "RUNNING" => &[v1::State::Running],
+        "COMPLETING" => &[v1::State::Releasing],
+        "COMPLETED" => &[v1::State::Completed],
+        "FAILED" | "DEADLINE" => &[v1::State::Failed],
+        "TIMEOUT" => &[v1::State::Timeout],
+        "OUT_OF_MEMORY" => &[v1::State::OutOfMemory],
+        "NODE_FAIL" => &[v1::State::NodeFail],
+        _ => return None,
+    })
 }
 
 /// The tasks that are waiting in an array, or that were when it was stopped. It is `None` for any other allocation.

@@ -127,3 +127,24 @@ fn the_controllers_work_out_steps_tasks_gpu_states_and_usage() {
         assert_eq!(rows, [(current_user(), 1, 4 * now.since(start).millis())]);
     });
 }
+
+#[test]
+fn the_pages_of_usage_add_up_to_the_whole() {
+    let cluster = Cluster::start(1, &fleet(1, 4));
+    (0..4).for_each(|_| drop(cluster.cli.ok("run -g1 true")));
+    eventually("all have ended", || cluster.cli.json("list") == serde_json::json!([]));
+    cluster.cli_as("user", "ana");
+    Runtime::new().unwrap().block_on(async {
+        let mut stub = AllocationsClient::new(cluster.dial(0, &cluster.credentials("user", "ana")));
+        let whole = stub.get_usage(v1::UsageRequest::default()).await.unwrap().into_inner();
+        let mut request = v1::UsageRequest { from: whole.from, to: whole.to, page_size: 3, ..Default::default() };
+        let mut pages = Vec::new();
+        while pages.is_empty() || !request.page_token.is_empty() {
+            let page = stub.get_usage(request.clone()).await.unwrap().into_inner();
+            pages.push((page.rows[0].allocations, page.rows[0].gpu_ms));
+            request.page_token = page.next_page_token;
+        }
+        assert_eq!((pages.len(), pages[0].0, pages[1].0), (2, 3, 1));
+        assert_eq!((whole.rows[0].allocations, whole.rows[0].gpu_ms), (4, pages[0].1 + pages[1].1));
+    });
+}

@@ -56,7 +56,7 @@ impl Flood {
 }
 
 /// A connection whose window a few events fill, so that the controller can send no more.
-fn narrow_connection(cluster: &Cluster, controller: usize) -> Channel {
+pub fn narrow_connection(cluster: &Cluster, controller: usize) -> Channel {
     let own = Identity::from_pem(cluster.read("certs/user-ana.pem"), cluster.read("certs/user-ana.key"));
     let tls = ClientTlsConfig::new().ca_certificate(Certificate::from_pem(cluster.read("certs/ca.pem"))).identity(own);
     let endpoint = Endpoint::from_shared(format!("https://{}", cluster.address(controller))).unwrap();

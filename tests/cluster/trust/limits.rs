@@ -6,9 +6,11 @@ use berth_proto::v1::allocations_client::AllocationsClient;
 use tokio::runtime::Runtime;
 use tonic::transport::Channel;
 use tonic::{Code, Request, Status};
+use uuid::Uuid;
 
+use super::flood::narrow_connection;
 use super::raw_grpc;
-use crate::harness::{Cli, Cluster, eventually, fleet, wait_for};
+use crate::harness::{Cli, Cluster, current_user, eventually, fleet, wait_for};
 
 struct LimitedCluster {
     cluster: Cluster,
@@ -19,7 +21,11 @@ struct LimitedCluster {
 
 impl LimitedCluster {
     fn start(limit: &str) -> Self {
-        let mut cluster = Cluster::start(1, "");
+        Self::with_fleet(limit, "")
+    }
+
+    fn with_fleet(limit: &str, fleet: &str) -> Self {
+        let mut cluster = Cluster::start(1, fleet);
         cluster.controllers[0].kill();
         cluster.write("ctl1.toml", &format!("{}[limits]\n{limit}", cluster.read("ctl1.toml")));
         cluster.controllers[0].start();
@@ -100,6 +106,91 @@ fn a_request_past_the_size_is_refused_with_both_sizes() {
     let request = v1::ListRequest { page_token: "x".repeat(3 << 20), ..Default::default() };
     let status = limited.runtime.block_on(AllocationsClient::new(limited.connect()).list(request)).unwrap_err();
     assert!(status.code() == Code::OutOfRange && status.message().contains("2097152"), "{status:?}");
+}
+
+/// Submits `count` held jobs, each of which takes over a kilobyte to describe.
+fn fill(limited: &LimitedCluster, count: usize) {
+    let terms = Some(v1::Terms { comment: "c".repeat(1000), hold: true, ..Default::default() });
+    let request = Some(v1::Request { terms, ..Default::default() });
+    let work = Some(v1::Work { script: "#!/bin/sh\n".into(), directory: "/".into(), ..Default::default() });
+    let create = |_| v1::CreateRequest {
+        key: Uuid::new_v4().to_string(),
+        request: request.clone(),
+        work: work.clone(),
+        ..Default::default()
+    };
+    let batch = v1::BatchCreateRequest { requests: (0..count).map(create).collect() };
+    let results = limited.runtime.block_on(AllocationsClient::new(limited.connect()).batch_create(batch)).unwrap();
+    let first = results.into_inner().results.remove(0).outcome;
+    assert!(matches!(first, Some(v1::batch_create_response::result::Outcome::Allocation(_))), "{first:?}");
+}
+
+#[test]
+fn replies_that_are_not_read_use_up_only_their_users_buffers() {
+    let limited = LimitedCluster::with_fleet("request_mib = 2\nbuffered_mib = 2", &fleet(1, 0));
+    fill(&limited, 500);
+    let narrow = limited.runtime.block_on(async { narrow_connection(&limited.cluster, 0) });
+    let list = |_| {
+        let request = Request::new(futures::stream::iter([Vec::new()]));
+        limited.runtime.block_on(raw_grpc::call(narrow.clone(), "/berth.v1.Allocations/List", request)).unwrap()
+    };
+    let unread = Vec::from_iter((0..5).map(list));
+    let refusal = wait_for("she is refused", || limited.list(&limited.connect()).err());
+    assert!(refusal.code() == Code::Unavailable && refusal.message().contains("limits.buffered_mib"), "{refusal:?}");
+    let large = v1::ListRequest { page_token: "x".repeat(1 << 20), ..Default::default() };
+    let refusal = limited.runtime.block_on(AllocationsClient::new(limited.connect()).list(large)).unwrap_err();
+    limited.assert_refused_by("buffered_mib", &refusal);
+    limited.ana.ok("show 1");
+    drop(unread);
+    eventually("there is room again", || limited.list(&limited.connect()).is_ok());
+}
+
+#[test]
+fn stalled_watchers_leave_their_users_buffers_free_and_miss_nothing() {
+    let limited = LimitedCluster::with_fleet("request_mib = 2\nbuffered_mib = 2", &fleet(1, 0));
+    let mut stub = AllocationsClient::new(limited.runtime.block_on(async { narrow_connection(&limited.cluster, 0) }));
+    let watch = |_| limited.runtime.block_on(stub.watch(v1::WatchRequest::default())).unwrap().into_inner();
+    let mut stalled = Vec::from_iter((0..200).map(watch));
+    fill(&limited, 300);
+    limited.list(&limited.connect()).unwrap();
+    let mut events = stalled.remove(0);
+    let messages = std::iter::from_fn(|| limited.runtime.block_on(events.message()).unwrap());
+    assert!(messages.filter_map(|event| Some(event.allocation?.id)).take(300).eq(1..=300));
+}
+
+#[test]
+fn output_past_the_limit_is_refused_until_another_stream_ends() {
+    let limited = LimitedCluster::with_fleet("open_relays = 2", &fleet(1, 0));
+    let owner = limited.cluster.cli_as("user", &current_user());
+    owner.ok("submit --wrap 'echo started; sleep 600'");
+    let credentials = limited.cluster.credentials("user", &current_user());
+    let mut stub = AllocationsClient::new(limited.runtime.block_on(async { limited.cluster.dial(0, &credentials) }));
+    let mut logs = || {
+        let request = v1::LogsRequest { id: 1, follow: true, ..Default::default() };
+        let mut output = limited.runtime.block_on(stub.logs(request))?.into_inner();
+        limited.runtime.block_on(output.message()).map(|_| output)
+    };
+    let mut open = Vec::from_iter((0..2).map(|_| wait_for("it runs", || logs().ok())));
+    assert_eq!(refusal::details(&logs().unwrap_err()).1["limit"], "open_relays");
+    open.pop();
+    eventually("there is room again", || logs().is_ok());
+    owner.ok("cancel 1");
+}
+
+#[test]
+fn a_request_that_lists_too_much_is_refused_with_the_limit() {
+    let limited = LimitedCluster::start("");
+    let mut stub = AllocationsClient::new(limited.connect());
+    let batch = v1::BatchCreateRequest { requests: vec![Default::default(); 1001] };
+    let status = limited.runtime.block_on(stub.batch_create(batch)).unwrap_err();
+    assert!(status.message().ends_with("there are 1001; the limit is 1000"), "{status:?}");
+    let terms = Some(v1::Terms { dependencies: vec![Default::default(); 1_100_000], ..Default::default() });
+    let swollen =
+        v1::CreateRequest { request: Some(v1::Request { terms, ..Default::default() }), ..Default::default() };
+    limited.assert_refused_by("buffered_mib", &limited.runtime.block_on(stub.create(swollen)).unwrap_err());
+    let filter = Some(v1::Filter { nodes: vec!["n1".into(); 1001], ..Default::default() });
+    let status = limited.runtime.block_on(stub.list(v1::ListRequest { filter, ..Default::default() })).unwrap_err();
+    assert!(status.message().ends_with("there are 1001; the limit is 1000"), "{status:?}");
 }
 
 #[test]

@@ -136,6 +136,9 @@ impl World {
         self.group.replicas[0].restart(0);
         for replica in &self.group.replicas {
             self.checker.check_replica(replica);
+            if replica.state.live_index != self.group.replicas[0].state.live_index {
+                self.checker.violation(Violation::ReplicasDiffer, "an index differs from a fresh one".to_owned());
+            }
             if replica.tables != self.group.replicas[0].tables {
                 self.checker.violation(Violation::ReplicasDiffer, "their rows differ at the end".to_owned());
             }

@@ -1,7 +1,9 @@
 //! The `call!` macro, and the API calls that several commands make.
 
+use std::str::FromStr;
+
 use berth_client::{CallError, Client, OLDER_CONTROLLER};
-use berth_proto::v1;
+use berth_proto::{MAX_FILTER_NAMES, convert, v1};
 
 use super::request_key::write_failure;
 use crate::failure::{Failure, Result};
@@ -57,8 +59,21 @@ pub async fn list(client: &Client, request: v1::ListRequest) -> Result<v1::ListR
     Ok(all)
 }
 
+/// One of a filter's lists, which is left empty if the controller would refuse it. An older controller ignores such a
+/// list too, so the caller must also filter what it gets.
+pub fn filter_list<N: FromStr>(names: impl IntoIterator<Item = impl ToString>) -> Vec<String> {
+    let names = convert::to_strings(names.into_iter().take(MAX_FILTER_NAMES + 1));
+    let is_accepted = names.len() <= MAX_FILTER_NAMES && names.iter().all(|name| name.parse::<N>().is_ok());
+    if is_accepted { names } else { Vec::new() }
+}
+
 pub async fn list_nodes(client: &Client, stale: bool) -> Result<Vec<v1::Node>, CallError> {
-    let mut request = v1::ListNodesRequest { page_size: PAGE_SIZE, page_token: String::new(), stale };
+    list_named_nodes(client, stale, Vec::new()).await
+}
+
+/// With no names, or from an older controller, it lists every node.
+async fn list_named_nodes(client: &Client, stale: bool, names: Vec<String>) -> Result<Vec<v1::Node>, CallError> {
+    let mut request = v1::ListNodesRequest { page_size: PAGE_SIZE, page_token: String::new(), stale, names };
     let mut nodes = Vec::new();
     loop {
         let page = call!(client.fleet.list_nodes(request))?;
@@ -70,9 +85,9 @@ pub async fn list_nodes(client: &Client, stale: bool) -> Result<Vec<v1::Node>, C
     }
 }
 
-/// Like [`list_nodes`], for a command that shows which GPUs are free.
-pub async fn list_nodes_with_gpu_states(client: &Client, stale: bool) -> Result<Vec<v1::Node>> {
-    let nodes = list_nodes(client, stale).await?;
+/// Like [`list_nodes`], for a command that shows which GPUs are free. It may list more than those in `names`.
+pub async fn list_nodes_with_gpu_states(client: &Client, stale: bool, names: Vec<String>) -> Result<Vec<v1::Node>> {
+    let nodes = list_named_nodes(client, stale, names).await?;
     if nodes.iter().flat_map(|node| &node.gpus).any(|gpu| gpu.state() == v1::gpu_status::State::Unspecified) {
         return Err(Failure::failed(OLDER_CONTROLLER));
     }

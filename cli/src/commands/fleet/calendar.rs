@@ -10,7 +10,7 @@ use berth_cli_common::global_flags::GlobalFlags;
 use berth_cli_common::terminal;
 use berth_formats::hostlist;
 use berth_formats::time::{TimeSpec, parse_time};
-use berth_ledger::{GpuType, Label, Span, Time, Window};
+use berth_ledger::{GpuType, Label, NodeName, Span, Time, Window};
 use berth_proto::{convert, v1};
 use clap::Args;
 use jiff::ZonedDateTime;
@@ -63,7 +63,9 @@ pub async fn calendar(global: &GlobalFlags, args: CalendarArgs) -> Result<ExitCo
     let stale = args.staleness.stale;
     let named = args.node.as_deref().map(hostlist::expand).transpose().malformed("--node")?.map(BTreeSet::from_iter);
     let client = &Session::open(global)?.client;
-    let nodes = calls::list_nodes_with_gpu_states(client, stale).await?;
+    let nodes =
+        calls::list_nodes_with_gpu_states(client, stale, calls::filter_list::<NodeName>(named.iter().flatten()))
+            .await?;
     let known = BTreeSet::from_iter(nodes.iter().filter_map(|node| Some(node.hardware.as_ref()?.name.as_str())));
     if let Some(unknown) = named.iter().flatten().find(|name| !known.contains(name.as_str())) {
         return Err(Failure::failed(format_args!("there is no node {unknown}; `berth nodes` lists them")));
@@ -74,8 +76,12 @@ pub async fn calendar(global: &GlobalFlags, args: CalendarArgs) -> Result<ExitCo
             && args.kind.as_ref().is_none_or(|kind| kind.as_str() == gpu.r#type)
     };
     let [from, to] = [period.start, period.end].map(|time| Some(convert::timestamp(time)));
-    // Ended allocations are slow to list and all lie in the past, so ask for them only with --from.
-    let filter = Some(v1::Filter { from, to, ..Default::default() });
+    let has_wanted_gpu = |node: &&v1::Hardware| node.gpus.iter().any(|gpu| is_wanted(node, gpu));
+    let shown = nodes.iter().flat_map(|node| &node.hardware).filter(has_wanted_gpu).map(|node| &node.name);
+    let is_narrowed = named.is_some() || args.partition.is_some() || args.kind.is_some();
+    let shown = calls::filter_list::<NodeName>(shown.filter(|_| is_narrowed));
+    let filter = Some(v1::Filter { from, to, nodes: shown, ..Default::default() });
+    // Ended allocations all lie in the past.
     let include_ended = args.from.is_some();
     let listed = calls::list(client, v1::ListRequest { filter, include_ended, stale, ..Default::default() }).await?;
     let width = terminal::size().columns as usize;

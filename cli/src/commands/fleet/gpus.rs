@@ -35,7 +35,7 @@ pub async fn gpus(global: &GlobalFlags, args: GpusArgs) -> Result<ExitCode> {
     };
     let idle_for = args.idle.map(parse_idle).transpose()?;
     let gpus = Gpus {
-        nodes: list_nodes_with_gpu_states(&Session::open(global)?.client, args.staleness.stale).await?,
+        nodes: list_nodes_with_gpu_states(&Session::open(global)?.client, args.staleness.stale, Vec::new()).await?,
         idle_for,
     };
     for (node, fault) in gpus.driver_faults() {

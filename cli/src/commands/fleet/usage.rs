@@ -88,7 +88,7 @@ impl UsageArgs {
             account: or_empty(self.account.as_ref()),
             group_by: group_by.into(),
             stale: self.staleness.stale,
-            page_token: String::new(),
+            ..Default::default()
         })
     }
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::process::ExitCode;
+use std::time::{Duration, Instant};
 
 use berth_cli_common::allocation::title;
 use berth_cli_common::connection::request_key::write_failure;
@@ -10,7 +11,7 @@ use berth_cli_common::failure::{Failure, FailureKind, Result};
 use berth_cli_common::follow::{RETRY_PAUSE, wait_briefly_for_release};
 use berth_cli_common::global_flags::GlobalFlags;
 use berth_cli_common::{call, terminal};
-use berth_client::{CallError, Client, is_transient};
+use berth_client::{CallError, Client, describe_status, is_transient};
 use berth_proto::v1;
 use berth_proto::v1::cancel_outcome::Outcome;
 use clap::Args;
@@ -61,7 +62,7 @@ pub async fn cancel(global: &GlobalFlags, args: CancelArgs) -> Result<ExitCode> 
         cancel_each(client, &key, targets, args.step, &mut progress).await
     } else {
         let request = v1::CancelMatchingRequest { key, filter: Some(filter), step: args.step };
-        cancel_matching(client, &request, &mut progress).await
+        cancel_matching(client, &request, global.timeout, &mut progress).await
     };
     let Progress { mut cancelled, mut status } = progress;
     match finished {
@@ -125,15 +126,24 @@ async fn cancel_each(
     Ok(())
 }
 
-/// Repeats the call whenever its stream breaks, as it does in a failover.
-async fn cancel_matching(client: &Client, request: &v1::CancelMatchingRequest, progress: &mut Progress) -> Result<()> {
-    let mut reported = BTreeSet::new();
+/// Repeats the call whenever its stream breaks, as it does in a failover. It gives up once the stream has kept
+/// breaking for `timeout` with no new outcome.
+async fn cancel_matching(
+    client: &Client,
+    request: &v1::CancelMatchingRequest,
+    timeout: Duration,
+    progress: &mut Progress,
+) -> Result<()> {
+    let (mut reported, mut broken_since) = (BTreeSet::new(), None);
     loop {
         let opened = call!(client.allocations.cancel_matching(*request));
         let mut outcomes = opened.map_err(|error| write_failure(error, &request.key))?;
         let broken = loop {
             match outcomes.message().await {
-                Ok(Some(outcome)) if reported.insert((outcome.id, outcome.array_index)) => progress.report(outcome),
+                Ok(Some(outcome)) if reported.insert((outcome.id, outcome.array_index)) => {
+                    broken_since = None;
+                    progress.report(outcome);
+                }
                 Ok(Some(_)) => {}
                 Ok(None) => {
                     if reported.is_empty() {
@@ -146,6 +156,9 @@ async fn cancel_matching(client: &Client, request: &v1::CancelMatchingRequest, p
         };
         if !is_transient(&broken) {
             return Err(CallError::Refused(broken).into());
+        }
+        if broken_since.get_or_insert_with(Instant::now).elapsed() >= timeout {
+            return Err(write_failure(CallError::Unanswered(vec![describe_status(&broken)]), &request.key));
         }
         client.try_next_controller();
         tokio::time::sleep(RETRY_PAUSE).await;

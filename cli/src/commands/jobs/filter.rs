@@ -58,7 +58,6 @@ impl FilterFlags {
         };
         let (tasks, whole): (Vec<_>, Vec<_>) = self.ids.into_iter().partition(|target| target.index.is_some());
         let filter = v1::Filter {
-            live_since: None,
             ids: whole.into_iter().map(|target| target.id.0).collect(),
             account: or_empty(self.account),
             array: self.array.unwrap_or(0),
@@ -70,6 +69,7 @@ impl FilterFlags {
             from: time("--from", self.from)?,
             to: time("--to", self.to)?,
             name: or_empty(self.name),
+            ..Default::default()
         };
         Ok((filter, tasks))
     }

@@ -1,26 +1,34 @@
-//! CancelMatching: chooses what a filter cancels, and cancels it in a safe order.
-
-use std::collections::BTreeSet;
+//! CancelMatching: cancels what a filter chooses.
 
 use berth_client::is_transient;
-use berth_ledger::KeyDigest;
-use berth_proto::convert::{self, InvalidMessage};
+use berth_ledger::AllocationId;
+use berth_planner::WriteContext;
+use berth_proto::convert::InvalidMessage;
 use berth_proto::v1;
 use berth_proto::v1::cancel_outcome::{KeptReservation, Outcome};
 use futures::stream::BoxStream;
-use futures::{StreamExt, TryFutureExt, stream};
+use futures::{Stream, StreamExt, TryFutureExt, stream};
 use tonic::Status;
 
 use super::create::describe_refusal;
-use crate::api::auth::caller::Caller;
-use crate::api::service::Service;
+use crate::api::auth::caller::{Caller, key_of_part};
+use crate::api::service::{Service, task_failure_status};
+use crate::query::Choice;
 
 pub type CancelOutcomes = BoxStream<'static, Result<v1::CancelOutcome, Status>>;
 
-/// What to do about one allocation that matches.
-enum Choice {
-    Cancel { id: u64, array_index: Option<u32> },
-    Keep { id: u64, why: Outcome },
+/// This many share a commit.
+const CANCELS_AT_ONCE: usize = 64;
+
+/// An allocation, or one index of an array, and what to do about it.
+type Target = (AllocationId, Option<u32>, Choice);
+
+#[derive(Clone)]
+struct Cancellation {
+    service: Service,
+    caller: Caller,
+    write: WriteContext,
+    step: u32,
 }
 
 impl Service {
@@ -30,7 +38,7 @@ impl Service {
         caller: Caller,
         request: v1::CancelMatchingRequest,
     ) -> Result<CancelOutcomes, Status> {
-        let key = caller.write("CancelMatching", &request.key, &request)?.key_digest();
+        let write = caller.write("CancelMatching", &request.key, &request)?;
         let (mut filter, step) = (request.filter.unwrap_or_default(), request.step);
         if filter == v1::Filter::default() {
             return Err(InvalidMessage::field("filter", "set at least one of its fields").into());
@@ -38,98 +46,57 @@ impl Service {
         if step > 0 && filter.ids.len() != 1 {
             return Err(InvalidMessage::field("step", "the filter must have exactly one id").into());
         }
-        if filter.user.is_empty() && !caller.is_operator {
+        if filter.user.is_empty() && filter.users.is_empty() && !caller.is_operator {
             filter.user = caller.user.to_string();
         }
         // Without a quorum the call itself must fail, so that the client looks elsewhere and in the end gives up.
         self.controller.catch_up().await?;
-        let service = self.clone();
+        let allowance = self.allowances.of(caller.user.as_str());
+        let cancellation = Cancellation { service: self.clone(), caller, write, step };
         // Choosing among many allocations can take longer than a client waits for an answer, so it is part of the stream.
         let outcomes = async move {
-            let permit = service.allowances.costly_call_permit(&caller.user).await;
-            let choices = service.choose(filter).await?;
-            drop(permit);
-            Ok::<_, Status>(stream::iter(choices).then(move |choice| {
-                let (service, caller) = (service.clone(), caller.clone());
-                async move { service.carry_out(caller, key, step, choice).await }
+            let permit = allowance.cancel_matching_permit().await;
+            let choose = cancellation.service.read(move |reader| reader.choose_to_cancel(filter));
+            let lists = allowance.as_caller(choose).await?;
+            Ok::<_, Status>(stream::iter(lists).flat_map(move |choices| {
+                let _until_the_stream_ends = &permit;
+                let (cancellation, allowance) = (cancellation.clone(), allowance.clone());
+                // Each is a task, so that none is left holding a reader's thread if the caller stops reading.
+                let start = move |target| tokio::spawn(allowance.as_caller(cancellation.clone().carry_out(target)));
+                let tasks = stream::iter(choices).flat_map(targets).map(start).buffered(CANCELS_AT_ONCE);
+                tasks.map(|joined| joined.map_err(task_failure_status)?)
             }))
         };
         Ok(Box::pin(outcomes.try_flatten_stream()))
     }
+}
 
-    /// Chooses nothing that the filter does not match. Allocations that wait come first, so that none of them starts on
-    /// the devices that a running one frees.
-    async fn choose(&self, filter: v1::Filter) -> Result<Vec<Choice>, Status> {
-        let mut matching = self.list_all(filter.clone()).await?;
-        matching.sort_by_key(v1::Allocation::state);
-        let matching_ids = BTreeSet::from_iter(matching.iter().map(|allocation| allocation.id));
-        // Only a state or a time can match some of an array's tasks and not the others.
-        let may_split_arrays = !filter.states.is_empty() || filter.from.or(filter.to).is_some();
+fn targets((id, choice): (AllocationId, Choice)) -> impl Stream<Item = Target> {
+    let Choice::CancelTasks(tasks) = choice else { return stream::iter([(id, None, choice)]).left_stream() };
+    let indices = Vec::from_iter(tasks.runs()).into_iter().flat_map(|(first, last)| first..=last);
+    stream::iter(indices).map(move |index| (id, Some(index), Choice::Cancel)).right_stream()
+}
 
-        let mut choices = Vec::new();
-        for allocation in matching {
-            let (id, kind) = (allocation.id, allocation.kind());
-            let inside = match kind {
-                v1::Kind::Maintenance if !filter.ids.contains(&id) => {
-                    choices.push(Choice::Keep { id, why: Outcome::KeptMaintenance(true) });
-                    continue;
-                }
-                v1::Kind::Array if may_split_arrays => {
-                    self.list_all(v1::Filter { array: id, ..Default::default() }).await?
-                }
-                v1::Kind::Reservation => self.list_all(v1::Filter { within: id, ..Default::default() }).await?,
-                _ => Vec::new(),
-            };
-            let must_stay =
-                |job: &v1::Allocation| !matching_ids.contains(&job.id) && job.state() != v1::State::Releasing;
-            match inside.into_iter().find(must_stay) {
-                None => choices.push(Choice::Cancel { id, array_index: None }),
-                Some(_) if kind == v1::Kind::Array => {
-                    let waiting = convert::indices(allocation.progress.and_then(|progress| progress.waiting));
-                    choices.extend(waiting.iter().map(|index| Choice::Cancel { id, array_index: Some(index) }));
-                }
-                Some(job) => {
-                    let why = Outcome::KeptReservation(KeptReservation { job_inside: Some(Box::new(job)) });
-                    choices.push(Choice::Keep { id, why });
-                }
-            }
-        }
-        Ok(choices)
-    }
-
-    async fn list_all(&self, filter: v1::Filter) -> Result<Vec<v1::Allocation>, Status> {
-        let mut request = v1::ListRequest { filter: Some(filter), ..Default::default() };
-        let mut found = Vec::new();
-        loop {
-            let page = self.list_page(request.clone()).await?;
-            found.extend(page.allocations);
-            if page.next_page_token.is_empty() {
-                return Ok(found);
-            }
-            request.page_token = page.next_page_token;
-        }
-    }
-
+impl Cancellation {
     /// An unknown outcome ends the stream. The caller then repeats the call.
-    async fn carry_out(
-        &self,
-        caller: Caller,
-        key: KeyDigest,
-        step: u32,
-        choice: Choice,
-    ) -> Result<v1::CancelOutcome, Status> {
-        let (id, array_index) = match choice {
-            Choice::Cancel { id, array_index } => (id, array_index),
-            Choice::Keep { id, why } => return Ok(v1::CancelOutcome { id, array_index: None, outcome: Some(why) }),
+    async fn carry_out(self, (id, array_index, choice): Target) -> Result<v1::CancelOutcome, Status> {
+        let Self { service, caller, write, step } = self;
+        let outcome = match choice {
+            Choice::KeepMaintenance => Outcome::KeptMaintenance(true),
+            Choice::KeepFor(job) => {
+                let job_inside = Some(Box::new(service.get_described(job).await?));
+                Outcome::KeptReservation(KeptReservation { job_inside })
+            }
+            Choice::Cancel | Choice::CancelTasks(_) => {
+                let task = array_index.map(|index| format!("_{index}")).unwrap_or_default();
+                let key = key_of_part(&write, format_args!("{id}{task}")).to_string();
+                match service.cancel_as(caller, v1::CancelRequest { key, id: id.0, step, array_index }).await {
+                    Ok(cancelled) => Outcome::Cancelled(Box::new(cancelled.into_inner())),
+                    Err(status) if is_transient(&status) => return Err(status),
+                    Err(status) => Outcome::Refused(describe_refusal(&status)),
+                }
+            }
         };
-        // Each cancel needs a key of its own, and the same one when the call is repeated.
-        let task = array_index.map(|index| format!("_{index}")).unwrap_or_default();
-        let key = format!("{:x}-{id}{task}", u128::from_be_bytes(key.0));
-        let outcome = match self.cancel_as(caller, v1::CancelRequest { key, id, step, array_index }).await {
-            Ok(cancelled) => Outcome::Cancelled(Box::new(cancelled.into_inner())),
-            Err(status) if is_transient(&status) => return Err(status),
-            Err(status) => Outcome::Refused(describe_refusal(&status)),
-        };
-        Ok(v1::CancelOutcome { id, array_index, outcome: Some(outcome) })
+        Ok(v1::CancelOutcome { id: id.0, array_index, outcome: Some(outcome) })
     }
 }

@@ -1,4 +1,4 @@
-//! Create and Plan: checks a new request, and gives it to the leader.
+//! Create: checks a new request, and gives it to the leader.
 
 use std::sync::Arc;
 
@@ -17,7 +17,7 @@ use crate::leader::core::{Outcome, UserCommand};
 use crate::leader::runtime::rejection_status;
 use crate::query::times;
 
-fn parse_spec(request: Option<v1::Request>) -> Result<RequestSpec, InvalidMessage> {
+pub fn parse_spec(request: Option<v1::Request>) -> Result<RequestSpec, InvalidMessage> {
     let spec = RequestSpec::try_from(request.unwrap_or_default())?;
     spec.validate().map_err(InvalidMessage::from)?;
     if spec.options.task.is_some() {
@@ -115,20 +115,6 @@ impl Service {
             }
             _ => Err(unexpected_outcome()),
         }
-    }
-}
-
-pub async fn plan_here(
-    leader: &LeaderCall<'_>,
-    caller: Caller,
-    mut request: v1::PlanRequest,
-) -> Result<v1::Allocation, Status> {
-    leader.to_ledger_time(times::of_request(&mut request.request));
-    let kind = if request.reservation { Kind::Reservation } else { Kind::StreamedJob };
-    let draft = SubmissionDraft::new(kind, name("name", "plan")?, parse_spec(request.request)?);
-    match leader.commit(UserCommand::Plan { user: caller.user, is_operator: caller.is_operator, draft }).await? {
-        Outcome::Planned(planned) => Ok(*planned),
-        _ => Err(unexpected_outcome()),
     }
 }
 

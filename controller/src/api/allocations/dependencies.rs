@@ -32,8 +32,7 @@ impl Service {
             };
             // The refusal is up to date, so whatever had ended by then is in the tables.
             let targets = targets.clone();
-            ended =
-                self.controller.read(|committed, tables| committed.state.dependency_results(tables, targets)).await?;
+            ended = self.read(|reader| Ok(reader.state.dependency_results(reader.tables, targets)?)).await?;
             if !ended.iter().any(|(id, _)| *id == missing) {
                 self.check_not_awaited(missing).await?;
                 return Err(rejection_status(SchedulerError::UnknownTarget(missing)));
@@ -50,7 +49,7 @@ impl Service {
             let (array, Some(index), true) = (AllocationId(dependency.id), dependency.array_index, is_delayed) else {
                 continue;
             };
-            if let Some(task) = self.controller.read(move |_, tables| tables.task(array, index)).await? {
+            if let Some(task) = self.read(move |reader| Ok(reader.tables.task(array, index)?)).await? {
                 (dependency.id, dependency.array_index) = (task.0, None);
             }
         }

@@ -7,7 +7,7 @@ use berth_ledger::{AllocationId, NodeName};
 use berth_proto::convert::{InvalidMessage, optional_name, required};
 use berth_proto::refusal::Reason;
 use berth_proto::v1;
-use tokio::sync::mpsc;
+use tokio::sync::{OwnedSemaphorePermit, mpsc};
 use tonic::{Status, Streaming};
 
 use crate::api::auth::caller::Caller;
@@ -30,7 +30,7 @@ impl Service {
         caller: Caller,
         request: v1::LogsRequest,
     ) -> Result<ReplyStream<v1::Output>, Status> {
-        let (pipe, stream) = mpsc::channel(4);
+        let (pipe, stream) = mpsc::channel(1);
         self.request_relay(caller, request, ClientCall::Logs(pipe)).await.map(|()| stream.into())
     }
 
@@ -69,7 +69,8 @@ impl Service {
 
         let ticket = uuid::Uuid::new_v4().to_string();
         let input = matches!(call, ClientCall::Input(..));
-        self.await_agent(ticket.clone(), node.clone(), call);
+        let permits = self.allowances.of(owner.as_str()).relay_permits().await?;
+        self.await_agent(ticket.clone(), node.clone(), call, permits);
         let v1::LogsRequest { step, offset, follow, error_file, .. } = request;
         let controller = self.controller.address_of(self.controller.id).ok_or_else(|| self.controller.no_leader())?;
         let number = allocation.attempt_of_step(&node, step);
@@ -79,13 +80,21 @@ impl Service {
         self.ask_agent(node, request, false).await
     }
 
-    /// Keeps the client's call until the agent takes it, and fails the call if no agent comes in time.
-    fn await_agent(&self, ticket: String, node: NodeName, call: ClientCall) {
+    /// Keeps the client's call until the agent takes it, and fails the call if no agent comes in time. The agent dials
+    /// in even if the client has left by then, so the permits do not go with the client.
+    fn await_agent(
+        &self,
+        ticket: String,
+        node: NodeName,
+        call: ClientCall,
+        (open, awaited): (OwnedSemaphorePermit, OwnedSemaphorePermit),
+    ) {
         let relays = self.pending_relays.clone();
-        let taken = relays.insert(ticket.clone(), node.clone(), call);
+        let taken = relays.insert(ticket.clone(), node.clone(), call, open);
         tokio::spawn(async move {
             let _ = tokio::time::timeout(AGENT_DIAL_TIMEOUT, taken).await;
-            if let Some(call) = relays.take(&ticket, &node) {
+            drop(awaited);
+            if let Some((call, _)) = relays.take(&ticket, &node) {
                 call.fail(unreachable(&node));
             }
         });
@@ -109,10 +118,11 @@ impl Service {
 
     pub async fn relay_output(&self, node: NodeName, mut pieces: Streaming<v1::OutputPiece>) -> Result<(), Status> {
         let ticket = pieces.message().await?.unwrap_or_default().ticket;
-        let Some(ClientCall::Logs(pipe)) = self.pending_relays.take(&ticket, &node) else {
+        let Some((ClientCall::Logs(pipe), _permit)) = self.pending_relays.take(&ticket, &node) else {
             return Err(Reason::NotFound.status("no reader waits for this output"));
         };
-        loop {
+        // It reads a piece only when there is room for it.
+        while let Ok(room) = pipe.reserve().await {
             let piece = tokio::select! {
                 piece = pieces.message() => piece,
                 () = pipe.closed() => return Ok(()),
@@ -120,10 +130,12 @@ impl Service {
             let output = piece.ok().flatten().and_then(|piece| piece.output).ok_or_else(|| unreachable(&node));
             let is_last =
                 output.as_ref().map_or(true, |output| matches!(output.content, Some(v1::output::Content::End(_))));
-            if pipe.send(output).await.is_err() || is_last {
-                return Ok(());
+            room.send(output);
+            if is_last {
+                break;
             }
         }
+        Ok(())
     }
 
     pub async fn relay_input(
@@ -132,11 +144,12 @@ impl Service {
         mut pieces: Streaming<v1::InputPiece>,
     ) -> Result<ReplyStream<v1::Input>, Status> {
         let ticket = pieces.message().await?.unwrap_or_default().ticket;
-        let Some(ClientCall::Input(mut inputs, receipts)) = self.pending_relays.take(&ticket, &node) else {
+        let Some((ClientCall::Input(mut inputs, receipts), permit)) = self.pending_relays.take(&ticket, &node) else {
             return Err(Reason::NotFound.status("no writer waits with this input"));
         };
-        let (to_agent, stream) = mpsc::channel(4);
+        let (to_agent, stream) = mpsc::channel(1);
         tokio::spawn(async move {
+            let _permit = permit;
             let forward = async {
                 while let Ok(Some(input)) = inputs.message().await {
                     if matches!(&input.content, Some(v1::input::Content::Data(data)) if data.len() > MAX_INPUT_BYTES) {

@@ -9,6 +9,7 @@ use berth_proto::refusal::Reason;
 use berth_proto::v1;
 use tonic::Status;
 
+use crate::api::auth::caller::key_of_part;
 use crate::api::service::{LeaderCall, Service};
 use crate::leader::core::UserCommand;
 
@@ -31,8 +32,7 @@ impl Service {
         for range in BTreeSet::from_iter(ranges) {
             // Each range has a key of its own, so that a retry does not run a task again that has failed once more
             // since.
-            let key = format!("{:x}-{range}", u128::from_be_bytes(write.key_digest().0));
-            let write = WriteContext { key: key.parse().expect("it is a valid key"), ..write.clone() };
+            let write = WriteContext { key: key_of_part(&write, range), ..write.clone() };
             let first = range * INDICES_PER_ENTRY;
             forgotten +=
                 self.requeue_part(leader, write, id, Some(first..=first + (INDICES_PER_ENTRY - 1)), hold).await?;
@@ -54,11 +54,14 @@ impl Service {
         indices: Option<RangeInclusive<u32>>,
         hold: bool,
     ) -> Result<usize, Status> {
-        let _lock = self.requeue_lock.lock().await;
+        // A user who names another's job is refused, and must not hold up its owner meanwhile.
+        let named = if write.is_operator { self.find(id).await.ok() } else { None };
+        let owner = named.as_ref().map_or(&write.user, |named| &named.submission.user);
+        let _permit = self.allowances.of(owner.as_str()).requeue_permit().await;
         // An earlier requeue whose caller left may still be in flight.
         leader.commit(UserCommand::Barrier).await?;
         let range = indices.clone();
-        let found = self.controller.read(move |committed, tables| committed.state.for_requeue(tables, id, range));
+        let found = self.read(move |reader| Ok(reader.state.for_requeue(reader.tables, id, range)?));
         let Some((input, work)) = found.await? else {
             self.check_not_awaited(id).await?;
             return leader.commit(UserCommand::RefuseUnknown { write, id }).await.map(|_| 0);

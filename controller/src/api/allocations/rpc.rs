@@ -1,9 +1,10 @@
 //! Each call of `berth.v1.Allocations`: who may make it, and where it is answered.
 
+use std::sync::atomic::{AtomicUsize, Ordering};
+
 use berth_client::is_transient;
 use berth_ledger::AllocationId;
 use berth_planner::{SchedulerError, WriteContext};
-use berth_proto::convert::InvalidMessage;
 use berth_proto::v1::allocations_client::AllocationsClient;
 use berth_proto::v1::allocations_server::Allocations;
 use berth_proto::v1::batch_create_response::result::Outcome;
@@ -11,13 +12,16 @@ use berth_proto::v1::{self, batch_create_response};
 use tonic::{Request, Response, Status};
 
 use super::cancel_matching::CancelOutcomes;
-use super::create::{describe_refusal, plan_here};
+use super::create::describe_refusal;
+use super::watch::WatchEvents;
 use crate::api::auth::caller::Caller;
 use crate::api::service::{LeaderCall, ReplyStream, RpcResult, Service, lead_or_forward};
+use crate::clocks;
 use crate::leader::core::UserCommand;
 use crate::leader::runtime::rejection_status;
 
-const MAX_BATCH_SIZE: usize = 1000;
+/// A batch's reply describes no more than this many nodes. Each takes some hundreds of bytes.
+const MAX_NODES_PER_BATCH_REPLY: usize = 32_768;
 
 #[tonic::async_trait]
 impl Allocations for Service {
@@ -29,14 +33,17 @@ impl Allocations for Service {
 
     async fn batch_create(&self, request: Request<v1::BatchCreateRequest>) -> RpcResult<v1::BatchCreateResponse> {
         let (caller, batch) = (Caller::of(&request)?, request.into_inner());
-        if batch.requests.len() > MAX_BATCH_SIZE {
-            let cause = format!("there are {}; the limit is {MAX_BATCH_SIZE}", batch.requests.len());
-            return Err(InvalidMessage::field("requests", cause).into());
-        }
         let leader = lead_or_forward!(self, caller, AllocationsClient.batch_create(batch));
         let _permit = self.allowances.batch_permit(&caller.user).await;
         let creates = batch.requests.into_iter().map(|request| self.create_here(&leader, &caller, request));
-        let creates = creates.map(|create| async { create?.await });
+        let nodes = AtomicUsize::new(0);
+        let creates = creates.map(|create| async {
+            let mut created = create?.await?;
+            if nodes.fetch_add(created.nodes.len(), Ordering::Relaxed) > MAX_NODES_PER_BATCH_REPLY {
+                created.nodes = Vec::new();
+            }
+            Ok(created)
+        });
         // The futures run unconstrained, since tokio could otherwise pause some before they are queued, and so reorder
         // them.
         let results = tokio::task::unconstrained(futures::future::join_all(creates)).await;
@@ -50,26 +57,31 @@ impl Allocations for Service {
         self.catch_up_unless(stale).await?;
         let mut allocation = self.get_described_task(AllocationId(id), array_index).await?;
         if with_tasks {
-            allocation.tasks = allocation.tasks_by_node().unwrap_or_default().concat();
+            // A job may have a million tasks, so this is work for a reader's thread.
+            let tasks = move |allocation: &v1::Allocation| allocation.tasks_by_node().unwrap_or_default().concat();
+            allocation = self.read(move |_| Ok(v1::Allocation { tasks: tasks(&allocation), ..allocation })).await?;
         }
         Ok(Response::new(allocation))
     }
 
     async fn list(&self, request: Request<v1::ListRequest>) -> RpcResult<v1::ListResponse> {
-        let _permit = self.allowances.costly_call_permit(&Caller::of(&request)?.user).await;
-        self.list_page(request.into_inner()).await.map(Response::new)
+        Caller::of(&request)?;
+        let request = request.into_inner();
+        self.catch_up_unless(request.stale).await?;
+        self.read(|reader| reader.list(request)).await.map(Response::new)
     }
 
-    type WatchStream = ReplyStream<v1::WatchEvent>;
+    type WatchStream = WatchEvents;
 
     async fn watch(&self, request: Request<v1::WatchRequest>) -> RpcResult<Self::WatchStream> {
-        Caller::of(&request)?;
-        self.start_watch(request.into_inner()).await.map(Response::new)
+        self.start_watch(Caller::of(&request)?, request.into_inner()).await.map(Response::new)
     }
 
     async fn get_usage(&self, request: Request<v1::UsageRequest>) -> RpcResult<v1::UsageResponse> {
-        let _permit = self.allowances.costly_call_permit(&Caller::of(&request)?.user).await;
-        self.sum_usage(request.into_inner()).await.map(Response::new)
+        Caller::of(&request)?;
+        let request = request.into_inner();
+        self.catch_up_unless(request.stale).await?;
+        self.read(|reader| reader.usage(request, clocks::utc())).await.map(Response::new)
     }
 
     async fn cancel(&self, request: Request<v1::CancelRequest>) -> RpcResult<v1::Allocation> {
@@ -140,8 +152,7 @@ impl Allocations for Service {
     async fn plan(&self, request: Request<v1::PlanRequest>) -> RpcResult<v1::Allocation> {
         let (caller, request) = (Caller::of(&request)?, request.into_inner());
         let leader = lead_or_forward!(self, caller, AllocationsClient.plan(request));
-        let _permit = self.allowances.costly_call_permit(&caller.user).await;
-        plan_here(&leader, caller, request).await.map(Response::new)
+        self.plan_here(&leader, caller, request).await.map(Response::new)
     }
 
     async fn exec(&self, request: Request<v1::ExecRequest>) -> RpcResult<v1::Step> {

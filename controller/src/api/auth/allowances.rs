@@ -1,6 +1,7 @@
-//! Holds each user to the site's limits on connections, calls and streams.
+//! Holds each user to the site's limits on connections, calls, streams and memory, and to a few threads.
 
 use std::collections::HashMap;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
@@ -11,10 +12,29 @@ use tonic::Status;
 
 use crate::settings::Limits;
 
-/// A user's further batches, listings and audits wait, so that only this many can stand ahead of another user's call.
-pub const MAX_COSTLY_CALLS: usize = 4;
+/// How many of each costly thing one user may have under way. Further ones wait, so that only these few can stand ahead
+/// of another user's call, or keep a snapshot alive.
+const MAX_READS: usize = 2;
+const MAX_WATCH_READS: usize = 1;
+const MAX_PLANS: usize = 1;
+const MAX_BATCHES: usize = 4;
+const MAX_CANCELS_BY_FILTER: usize = 4;
+/// Of agents that have been asked to dial in with output, and have yet to.
+const MAX_AWAITED_RELAYS: usize = 256;
+/// The most threads that one user's calls can take.
+pub const MAX_READING_THREADS: usize = MAX_READS + MAX_WATCH_READS + MAX_PLANS;
+/// A message up to this size is not counted against `buffered_mib`. The limits on calls and streams bound those.
+pub const UNCOUNTED_BYTES: usize = 4 << 10;
 /// The limit for all users together. More would be no faster, and each takes megabytes until it is answered.
 const MAX_CONCURRENT_BATCHES: usize = 4;
+
+tokio::task_local! {
+    static CALLER: Arc<Allowance>;
+}
+
+async fn acquire(permits: &Arc<Semaphore>) -> OwnedSemaphorePermit {
+    permits.clone().acquire_owned().await.expect("it is never closed")
+}
 
 /// Allows `rate` requests a second, and at most a second's worth at once.
 struct TokenBucket {
@@ -49,16 +69,50 @@ pub struct Allowance {
     calls: Arc<Semaphore>,
     streams: Arc<Semaphore>,
     connections: Arc<Semaphore>,
-    costly_calls: Arc<Semaphore>,
+    relays: Arc<Semaphore>,
+    buffered_bytes: AtomicUsize,
+    pub readers: Arc<Semaphore>,
+    /// Watches have threads apart, so that any number of them delays none of their user's calls.
+    pub watch_readers: Arc<Semaphore>,
+    plans: Arc<Semaphore>,
+    batches: Arc<Semaphore>,
+    cancels_by_filter: Arc<Semaphore>,
+    awaited_relays: Arc<Semaphore>,
+    audits: Arc<Semaphore>,
+    requeues: Arc<Semaphore>,
 }
 
 impl Allowance {
     fn new(who: &str, limits: Limits) -> Self {
-        let [calls, streams, connections] = [limits.open_calls, limits.open_streams, limits.connections]
-            .map(|count| Arc::new(Semaphore::new(count as usize)));
-        let bucket = Mutex::new(TokenBucket::full(limits.requests_per_s.into()));
-        let costly_calls = Arc::new(Semaphore::new(MAX_COSTLY_CALLS));
-        Self { who: who.to_owned(), limits, bucket, calls, streams, connections, costly_calls }
+        let permits = |count| Arc::new(Semaphore::new(count));
+        Self {
+            who: who.to_owned(),
+            limits,
+            bucket: Mutex::new(TokenBucket::full(limits.requests_per_s.into())),
+            calls: permits(limits.open_calls as usize),
+            streams: permits(limits.open_streams as usize),
+            connections: permits(limits.connections as usize),
+            relays: permits(limits.open_relays as usize),
+            buffered_bytes: AtomicUsize::new(0),
+            readers: permits(MAX_READS),
+            watch_readers: permits(MAX_WATCH_READS),
+            plans: permits(MAX_PLANS),
+            batches: permits(MAX_BATCHES),
+            cancels_by_filter: permits(MAX_CANCELS_BY_FILTER),
+            awaited_relays: permits(MAX_AWAITED_RELAYS),
+            audits: permits(1),
+            requeues: permits(1),
+        }
+    }
+
+    /// Makes this the allowance that [`of_caller`](Self::of_caller) gives while `call` runs.
+    pub fn as_caller<F: Future>(self: &Arc<Self>, call: F) -> impl Future<Output = F::Output> + use<F> {
+        CALLER.scope(self.clone(), call)
+    }
+
+    /// `None` outside a user's call.
+    pub fn of_caller() -> Option<Arc<Self>> {
+        CALLER.try_with(Arc::clone).ok()
     }
 
     fn over_limit(&self, key: &'static str, limit: u32, what: &str) -> Status {
@@ -82,6 +136,47 @@ impl Allowance {
         };
         permits.clone().try_acquire_owned().map_err(|_| self.over_limit(key, limit, what))
     }
+
+    /// The first permit is for as long as the agent stays connected, and the second for until it has dialled in.
+    pub async fn relay_permits(&self) -> Result<(OwnedSemaphorePermit, OwnedSemaphorePermit), Status> {
+        let over_limit = |_| self.over_limit("open_relays", self.limits.open_relays, "streams of output or input");
+        Ok((self.relays.clone().try_acquire_owned().map_err(over_limit)?, acquire(&self.awaited_relays).await))
+    }
+
+    pub async fn plan_permit(&self) -> OwnedSemaphorePermit {
+        acquire(&self.plans).await
+    }
+
+    pub async fn cancel_matching_permit(&self) -> OwnedSemaphorePermit {
+        acquire(&self.cancels_by_filter).await
+    }
+
+    /// Held from reading the record of one of this user's ended jobs until it is queued again, so that the record is
+    /// its latest.
+    pub async fn requeue_permit(&self) -> OwnedSemaphorePermit {
+        acquire(&self.requeues).await
+    }
+
+    pub fn max_request_bytes(&self) -> usize {
+        self.limits.request_bytes()
+    }
+
+    pub fn take_buffer(&self, bytes: usize) -> Result<(), Status> {
+        let add = |buffered: usize| Some(buffered + bytes).filter(|&sum| sum <= self.limits.buffered_bytes());
+        let taken = self.buffered_bytes.fetch_update(Ordering::Relaxed, Ordering::Relaxed, add);
+        let what = "MiB of unanswered requests and unread replies";
+        taken.map(drop).map_err(|_| self.over_limit("buffered_mib", self.limits.buffered_mib, what))
+    }
+
+    pub fn return_buffer(&self, bytes: usize) {
+        if bytes > 0 {
+            self.buffered_bytes.fetch_sub(bytes, Ordering::Relaxed);
+        }
+    }
+
+    pub fn has_buffers_to_spare(&self) -> bool {
+        self.buffered_bytes.load(Ordering::Relaxed) < self.limits.buffered_bytes() / 8
+    }
 }
 
 /// Every user's allowance. None is ever dropped, so that connecting again refills nothing.
@@ -89,11 +184,13 @@ pub struct Allowances {
     limits: Limits,
     by_user: Mutex<HashMap<String, Arc<Allowance>>>,
     batches: Semaphore,
+    audits: Arc<Semaphore>,
 }
 
 impl Allowances {
     pub fn new(limits: Limits) -> Self {
-        Self { limits, by_user: Mutex::default(), batches: Semaphore::new(MAX_CONCURRENT_BATCHES) }
+        let (batches, audits) = (Semaphore::new(MAX_CONCURRENT_BATCHES), Arc::new(Semaphore::new(1)));
+        Self { limits, by_user: Mutex::default(), batches, audits }
     }
 
     pub fn of(&self, who: &str) -> Arc<Allowance> {
@@ -101,12 +198,12 @@ impl Allowances {
         by_user.entry(who.to_owned()).or_insert_with(|| Arc::new(Allowance::new(who, self.limits))).clone()
     }
 
-    /// The caller holds the permit until its call is answered.
-    pub async fn costly_call_permit(&self, user: &UserName) -> OwnedSemaphorePermit {
-        self.of(user.as_str()).costly_calls.clone().acquire_owned().await.expect("it is never closed")
+    /// One audit runs at a time, and users take turns.
+    pub async fn audit_permits(&self, user: &UserName) -> [OwnedSemaphorePermit; 2] {
+        [acquire(&self.of(user.as_str()).audits).await, acquire(&self.audits).await]
     }
 
     pub async fn batch_permit(&self, user: &UserName) -> (OwnedSemaphorePermit, SemaphorePermit<'_>) {
-        (self.costly_call_permit(user).await, self.batches.acquire().await.expect("it is never closed"))
+        (acquire(&self.of(user.as_str()).batches).await, self.batches.acquire().await.expect("it is never closed"))
     }
 }

@@ -1,10 +1,11 @@
 //! Who is calling. That comes from the certificate, and never from a request's fields.
 
+use std::fmt::Display;
 use std::sync::Arc;
 
 use berth_client::trust::{LeafCertificate, MAX_REASON_BYTES, REASON_HEADER};
 use berth_client::{Identity, Role};
-use berth_ledger::{NodeName, UserName};
+use berth_ledger::{NodeName, RequestKey, UserName};
 use berth_planner::WriteContext;
 use berth_proto::convert::{InvalidMessage, name};
 use berth_proto::refusal::Reason;
@@ -112,4 +113,9 @@ impl Caller {
         let digest = u64::from_be_bytes(*hash.first_chunk().expect("a SHA-256 has 32 bytes"));
         Ok(WriteContext { user: self.user.clone(), is_operator: self.is_operator, key: name("key", key)?, digest })
     }
+}
+
+/// The key of one of the writes that a call is made of. Each needs its own, and the same one when the call is repeated.
+pub fn key_of_part(call: &WriteContext, part: impl Display) -> RequestKey {
+    format!("{:x}-{part}", u128::from_be_bytes(call.key_digest().0)).parse().expect("it is a valid key")
 }

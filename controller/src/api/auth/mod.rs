@@ -5,6 +5,6 @@ pub mod caller;
 mod connection;
 mod validity;
 
-pub use allowances::{Allowances, MAX_COSTLY_CALLS};
+pub use allowances::{Allowance, Allowances, MAX_READING_THREADS, UNCOUNTED_BYTES};
 pub use connection::Connection;
 pub use validity::{check_certificate_valid, check_revocations, stored_time};

@@ -12,7 +12,7 @@ use crate::api::auth::caller::Caller;
 use crate::api::service::{RpcResult, Service, lead_or_forward};
 use crate::group::blocking;
 use crate::leader::core::UserCommand;
-use crate::query::audit_tables;
+use crate::query::{AuditSizes, audit_tables};
 
 #[tonic::async_trait]
 impl Cluster for Service {
@@ -29,10 +29,14 @@ impl Cluster for Service {
     }
 
     async fn audit(&self, request: Request<v1::AuditRequest>) -> RpcResult<v1::AuditReport> {
-        let _permit = self.allowances.costly_call_permit(&Caller::of(&request)?.user).await;
+        let permits = self.allowances.audit_permits(&Caller::of(&request)?.user).await;
         self.catch_up_unless(request.get_ref().stale).await?;
         let replica = self.controller.replica.clone();
-        blocking(move || audit_tables(&replica.store.view()?)).await.map(Response::new)
+        let report = blocking(move || {
+            let _permits = permits;
+            audit_tables(&replica.store.view()?, AuditSizes::default())
+        });
+        report.await.map(Response::new)
     }
 
     async fn get_policy(&self, request: Request<v1::GetPolicyRequest>) -> RpcResult<v1::Policy> {
@@ -54,8 +58,7 @@ impl Cluster for Service {
     async fn get_graph(&self, request: Request<v1::GetGraphRequest>) -> RpcResult<v1::Graph> {
         Caller::of(&request)?;
         self.catch_up_unless(request.get_ref().stale).await?;
-        let graph = self.controller.read(|committed, _| Ok(committed.state.ledger.fleet().graph().clone())).await?;
-        Ok(Response::new((&*graph).into()))
+        self.read(|reader| Ok((&**reader.ledger().fleet().graph()).into())).await.map(Response::new)
     }
 
     async fn set_graph(&self, request: Request<v1::SetGraphRequest>) -> RpcResult<v1::SetGraphResponse> {
@@ -152,10 +155,7 @@ impl Cluster for Service {
 
 impl Service {
     async fn policy(&self) -> RpcResult<v1::Policy> {
-        self.controller
-            .read(|committed, _| Ok(v1::Policy::effective(committed.state.ledger.policy())))
-            .await
-            .map(Response::new)
+        self.read(|reader| Ok(v1::Policy::effective(reader.ledger().policy()))).await.map(Response::new)
     }
 
     async fn status_with_leader(&self) -> RpcResult<v1::ClusterStatus> {

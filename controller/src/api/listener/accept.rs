@@ -7,6 +7,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
+use berth_client::Role;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::runtime::Handle;
 use tokio::sync::mpsc;
@@ -23,9 +24,12 @@ use crate::api::service::Service;
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 
+/// An agent may send this far ahead on a stream, so it is what a reader of output that stalls makes a controller hold.
+const AGENT_WINDOW_BYTES: u32 = 128 << 10;
+
 pub type ServeError = Box<dyn std::error::Error + Send + Sync>;
 
-/// The server for one kind of caller: daemons, or everyone else.
+/// The server for one kind of caller: controllers, agents, or everyone else.
 #[derive(Clone)]
 struct ServerHandle {
     runtime: Handle,
@@ -39,13 +43,17 @@ pub async fn serve(
     client_runtime: Handle,
 ) -> Result<Infallible, ServeError> {
     let (guard, mut servers) = (Guard::new(service.clone(), routes, client_runtime.clone())?, JoinSet::new());
-    let [daemons, clients] = [Handle::current(), client_runtime].map(|runtime| {
+    let kinds = [(Handle::current(), None), (Handle::current(), Some(AGENT_WINDOW_BYTES)), (client_runtime, None)];
+    let handles = kinds.map(|(runtime, window)| {
         let (connections, queue) = mpsc::unbounded_channel();
-        let server = Server::builder().http2_keepalive_interval(Some(Duration::from_secs(20)));
+        let server = Server::builder()
+            .http2_keepalive_interval(Some(Duration::from_secs(20)))
+            .initial_stream_window_size(window);
         let incoming = UnboundedReceiverStream::new(queue).map(Ok::<_, io::Error>);
         servers.spawn_on(server.serve_with_incoming(guard.clone(), incoming), &runtime);
         ServerHandle { runtime, connections }
     });
+    let [.., clients] = &handles;
     loop {
         let accepted = tokio::select! {
             accepted = listener.accept() => accepted,
@@ -55,12 +63,7 @@ pub async fn serve(
             }
         };
         match accepted.and_then(|(stream, _)| stream.into_std()) {
-            Ok(stream) => drop(clients.runtime.spawn(accept_connection(
-                service.clone(),
-                stream,
-                daemons.clone(),
-                clients.clone(),
-            ))),
+            Ok(stream) => drop(clients.runtime.spawn(accept_connection(service.clone(), stream, handles.clone()))),
             Err(error) => {
                 tracing::warn!("cannot accept a connection: {error}");
                 sleep(Duration::from_millis(100)).await;
@@ -72,15 +75,18 @@ pub async fn serve(
 async fn accept_connection(
     service: Service,
     stream: std::net::TcpStream,
-    daemons: ServerHandle,
-    clients: ServerHandle,
+    [controllers, agents, clients]: [ServerHandle; 3],
 ) -> io::Result<()> {
     stream.set_nodelay(true)?;
     let (from, credentials) = (stream.peer_addr()?, service.controller.peers.credentials().current());
     let mut tls = timeout(HANDSHAKE_TIMEOUT, credentials.acceptor.accept(TcpStream::from_std(stream)?)).await??;
     let certificate = tls.get_ref().1.peer_certificates().and_then(<[_]>::first).map(|der| der.to_vec());
     let connection = Arc::new(authenticate(&service, certificate, from).await);
-    let server = if connection.is_daemon() { daemons } else { clients };
+    let server = match connection.leaf().map(|leaf| leaf.holder.role) {
+        Some(Role::Controller) => controllers,
+        Some(Role::Agent) => agents,
+        _ => clients,
+    };
     let _entered = server.runtime.enter();
     if connection.is_daemon() {
         // A socket is woken by the runtime that it was registered with, so register a copy of it with the daemons'

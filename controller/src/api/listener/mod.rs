@@ -3,5 +3,6 @@
 mod accept;
 mod connection;
 mod guard;
+mod metering;
 
 pub use accept::{ServeError, serve};

@@ -8,20 +8,11 @@ use berth_proto::v1;
 use tonic::Status;
 
 use super::shared::Service;
-use crate::query::{describe_allocation, find_allocation};
 use crate::state::Tables;
 
 impl Service {
-    /// A stale read is served without a quorum, but only by a member of the group.
-    pub async fn catch_up_unless(&self, stale: bool) -> Result<(), Status> {
-        match (stale, self.controller.address_of(self.controller.id)) {
-            (true, Some(_)) if !self.controller.is_removed() => Ok(()),
-            _ => self.controller.catch_up().await,
-        }
-    }
-
     pub async fn find(&self, id: AllocationId) -> Result<Arc<Allocation>, Status> {
-        self.controller.read(move |committed, tables| find_allocation(&committed.state, tables, id)).await?
+        self.read(move |reader| reader.find(id)).await
     }
 
     /// Fails while a node may still bring `id` back after a restore. A write that names `id` must check this first,
@@ -34,21 +25,17 @@ impl Service {
     }
 
     pub async fn get_described(&self, id: AllocationId) -> Result<v1::Allocation, Status> {
-        let found = self.controller.read(move |committed, tables| {
-            Ok(find_allocation(&committed.state, tables, id)?
-                .map(|allocation| describe_allocation(&committed.state.ledger, &allocation)))
-        });
-        found.await?
+        self.read(move |reader| Ok(reader.describe(&*reader.find(id)?))).await
     }
 
     /// A task that has not left its array is described as the array.
     pub async fn get_described_task(&self, id: AllocationId, index: Option<u32>) -> Result<v1::Allocation, Status> {
         let Some(index) = index else { return self.get_described(id).await };
-        let found = self.controller.read(move |committed, tables| {
-            let found = find_allocation(&committed.state, tables, tables.task(id, index)?.unwrap_or(id))?;
-            Ok(found.map(|found| (describe_allocation(&committed.state.ledger, &found), found)))
+        let found = self.read(move |reader| {
+            let found = reader.find(reader.tables.task(id, index)?.unwrap_or(id))?;
+            Ok((reader.describe(&found), found))
         });
-        let (mut described, found) = found.await??;
+        let (mut described, found) = found.await?;
         if found.id == id {
             let task = found.request().options.array.as_ref().and_then(|array| array.task(id, index));
             let task = task.ok_or_else(|| Reason::NotFound.status(format!("allocation {id} has no task {index}")))?;

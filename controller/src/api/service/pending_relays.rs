@@ -5,7 +5,7 @@ use std::sync::{Mutex, MutexGuard};
 
 use berth_ledger::NodeName;
 use berth_proto::v1;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{OwnedSemaphorePermit, mpsc, oneshot};
 use tonic::{Status, Streaming};
 
 type Pipe<T> = mpsc::Sender<Result<T, Status>>;
@@ -28,6 +28,7 @@ impl ClientCall {
 struct PendingRelay {
     node: NodeName,
     call: ClientCall,
+    permit: OwnedSemaphorePermit,
     /// Dropped when the call is taken.
     _taken: oneshot::Sender<()>,
 }
@@ -42,16 +43,22 @@ impl PendingRelays {
     }
 
     /// The receiver closes once the call has been taken.
-    pub fn insert(&self, ticket: String, node: NodeName, call: ClientCall) -> oneshot::Receiver<()> {
+    pub fn insert(
+        &self,
+        ticket: String,
+        node: NodeName,
+        call: ClientCall,
+        permit: OwnedSemaphorePermit,
+    ) -> oneshot::Receiver<()> {
         let (_taken, taken) = oneshot::channel();
-        self.pending().insert(ticket, PendingRelay { node, call, _taken });
+        self.pending().insert(ticket, PendingRelay { node, call, permit, _taken });
         taken
     }
 
-    /// A ticket counts only for the node that it was made for.
-    pub fn take(&self, ticket: &str, node: &NodeName) -> Option<ClientCall> {
+    /// A ticket counts only for the node that it was made for. Keep the permit for as long as the agent is connected.
+    pub fn take(&self, ticket: &str, node: &NodeName) -> Option<(ClientCall, OwnedSemaphorePermit)> {
         let mut pending = self.pending();
         pending.get(ticket).filter(|relay| relay.node == *node)?;
-        pending.remove(ticket).map(|relay| relay.call)
+        pending.remove(ticket).map(|relay| (relay.call, relay.permit))
     }
 }

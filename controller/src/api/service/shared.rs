@@ -25,8 +25,6 @@ pub struct Service {
     pub subscriptions: Arc<Subscriptions>,
     /// Held through `init`, `restore` and each change of membership.
     pub membership_lock: Arc<Mutex<()>>,
-    /// Held from reading an ended job's record until it is queued again, so that the record is its latest.
-    pub requeue_lock: Arc<Mutex<()>>,
 }
 
 impl Service {
@@ -38,7 +36,6 @@ impl Service {
             pending_relays: Arc::default(),
             subscriptions: Arc::default(),
             membership_lock: Arc::default(),
-            requeue_lock: Arc::default(),
         }
     }
 }

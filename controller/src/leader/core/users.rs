@@ -2,17 +2,17 @@
 
 use berth_ledger::{
     AllocationId, DependencyResult, Graph, InvalidRequest, JobName, Ledger, NodeName, Policy, RequestSpec, Submission,
-    UserName,
+    Time, UserName,
 };
 use berth_planner::{
-    NewEnd, NodeOperation, PlanContext, Progress, RequeueInput, Scheduler, SchedulerError, StepLayout, SubmissionDraft,
-    Task, WriteContext, WriteResult,
+    NewEnd, NodeOperation, Progress, RequeueInput, Scheduler, SchedulerError, StepLayout, SubmissionDraft, Task,
+    WriteContext, WriteResult,
 };
 use berth_proto::convert::step_parts;
 use berth_proto::v1;
 use prost::Message;
 
-use crate::query::{describe_allocation, describe_plan};
+use crate::query::describe_without_search;
 
 /// How the ended allocations that a job depends on came out. The leader keeps only live ones, so its caller looks these
 /// up.
@@ -102,12 +102,8 @@ pub enum UserCommand {
     AcceptTime {
         write: WriteContext,
     },
-    /// Says where a request would go, and books nothing. Gives [`Outcome::Planned`].
-    Plan {
-        user: UserName,
-        is_operator: bool,
-        draft: SubmissionDraft,
-    },
+    /// Gives [`Outcome::View`], for a reader to search.
+    CopyView,
     /// Gives [`Outcome::NodesWithoutDeadline`].
     FindNodesWithoutDeadline {
         id: AllocationId,
@@ -119,7 +115,8 @@ pub enum UserCommand {
 pub enum Outcome {
     Done,
     Written(WriteResult),
-    /// `live` describes the allocation as the turn left it. It is `None` if that has ended, as it may have for a retry.
+    /// `live` describes the allocation as the turn left it. It is `None` if that has ended, as it may have for a retry,
+    /// or if only a search can say why it waits.
     Submitted {
         written: WriteResult,
         live: Option<Box<v1::Allocation>>,
@@ -138,7 +135,10 @@ pub enum Outcome {
     RemovalChecked {
         is_retry: bool,
     },
-    Planned(Box<v1::Allocation>),
+    View {
+        ledger: Box<Ledger>,
+        now: Time,
+    },
     /// The nodes that have not yet stored the allocation's present deadline.
     NodesWithoutDeadline(Vec<NodeName>),
 }
@@ -173,8 +173,7 @@ impl UserCommand {
             | Self::SetGraph { write, .. }
             | Self::Resume(Task { write, .. })
             | Self::AcceptTime { write } => Some(&write.user),
-            Self::Plan { user, .. } => Some(user),
-            Self::FindNodesWithoutDeadline { .. } | Self::Barrier => None,
+            Self::CopyView | Self::FindNodesWithoutDeadline { .. } | Self::Barrier => None,
         }
     }
 
@@ -224,10 +223,7 @@ impl UserCommand {
             Self::Resume(task) => scheduler.resume(task).map(Outcome::from),
             Self::SetGraph { write, graph } => scheduler.set_graph(&write, graph).map(Outcome::Written),
             Self::AcceptTime { write } => scheduler.accept_time(&write).map(Outcome::Written),
-            Self::Plan { user, is_operator, draft } => {
-                let context = PlanContext::of(scheduler.ledger(), scheduler.now());
-                describe_plan(context, user, is_operator, draft).map(|planned| Outcome::Planned(Box::new(planned)))
-            }
+            Self::CopyView => Ok(Outcome::View { ledger: Box::new(scheduler.ledger().clone()), now: scheduler.now() }),
             Self::FindNodesWithoutDeadline { id } => {
                 Ok(Outcome::NodesWithoutDeadline(scheduler.nodes_without_deadline(id)))
             }
@@ -252,7 +248,10 @@ pub(super) fn complete(result: Result<Outcome, SchedulerError>, ledger: &Ledger)
     match result {
         Ok(Outcome::Submitted { written, .. }) => {
             let live = written.allocation.and_then(|id| ledger.allocation(id));
-            Ok(Outcome::Submitted { written, live: live.map(|live| Box::new(describe_allocation(ledger, live))) })
+            Ok(Outcome::Submitted {
+                written,
+                live: live.and_then(|live| describe_without_search(ledger, live)).map(Box::new),
+            })
         }
         Ok(outcome) => Ok(outcome),
         Err(error) => Err(error.in_utc(ledger.header().clock_offset)),

@@ -34,14 +34,11 @@ pub fn retire_all(tables: &impl Tables, id: AllocationId, revision: u64) -> io::
     Ok(rows)
 }
 
-/// The rows to delete once the events up to `revision` are forgotten.
-pub fn forgotten_rows(tables: &impl Tables, revision: u64) -> io::Result<Vec<RowChange>> {
+/// The rows to delete once the events up to `revision` are forgotten. It gives those of `max` parts at most.
+pub fn forgotten_rows(tables: &impl Tables, revision: u64, max: usize) -> io::Result<Vec<RowChange>> {
     let (end, mut deletions) = (keys::retired_part(revision + 1, &[]), Vec::new());
-    for listed in tables.scan(keys::RETIRED_PARTS) {
+    for listed in tables.scan_before(keys::RETIRED_PARTS, &end).take(max) {
         let (key, _) = listed?;
-        if *key >= *end {
-            break;
-        }
         for row in tables.with_prefix(key[end.len()..].to_vec()) {
             deletions.push((row?.0.into(), None));
         }
