@@ -185,13 +185,8 @@ fn bind(address: SocketAddr) -> std::io::Result<tokio::net::TcpListener> {
 }
 
 async fn raft_failure(raft: &Raft) -> Box<dyn std::error::Error + Send + Sync> {
-    let mut metrics = raft.metrics();
-    loop {
-        let closed = metrics.changed().await.is_err();
-        match &metrics.borrow_watched().running_state {
-            Err(fatal) => return fatal.clone().into(),
-            Ok(()) if closed => return "it panicked".into(),
-            Ok(()) => {}
-        }
-    }
+    // These close when Raft stops. The full metrics change with every entry, and would wake this thread each time.
+    let mut rarely_changing = raft.server_metrics();
+    while rarely_changing.changed().await.is_ok() {}
+    raft.metrics().borrow_watched().running_state.clone().map_or_else(Into::into, |()| "it panicked".into())
 }

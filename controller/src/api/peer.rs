@@ -1,7 +1,10 @@
 //! Answers the other controllers.
 
+use std::sync::Arc;
+
 use berth_proto::convert::{name, required};
 use futures::StreamExt;
+use futures::stream::BoxStream;
 use openraft::raft::{AppendEntriesRequest, TransferLeaderRequest, VoteRequest};
 use tonic::{Request, Response, Status, Streaming};
 
@@ -46,6 +49,19 @@ impl Service {
     fn header(&self, target: u64) -> Option<Header> {
         Some(self.controller.integrity.header(target))
     }
+
+    async fn append_entries(&self, request: peer::AppendRequest) -> Result<peer::AppendResponse, Status> {
+        let header = request.header.unwrap_or_default();
+        self.controller.integrity.accept(&header, MessageKind::Call)?;
+        let request = AppendEntriesRequest {
+            vote: required("vote", request.vote)?.into(),
+            prev_log_id: request.previous.map(Into::into),
+            entries: request.entries.into_iter().map(codec::decode_entry).collect::<Result<_, _>>()?,
+            leader_commit: request.committed.map(Into::into),
+        };
+        let result = self.controller.raft.append_entries(request).await.map_err(stopped)?;
+        Ok(peer::AppendResponse { result: codec::encode_append_result(result), header: self.header(header.sender) })
+    }
 }
 
 #[tonic::async_trait]
@@ -58,19 +74,17 @@ impl Upgrade for Service {
 
 #[tonic::async_trait]
 impl Peer for Service {
-    async fn append(&self, request: Request<peer::AppendRequest>) -> RpcResult<peer::AppendResponse> {
-        let (sender, request) = self.accept_header(request, |request| request.header)?;
-        let request = AppendEntriesRequest {
-            vote: required("vote", request.vote)?.into(),
-            prev_log_id: request.previous.map(Into::into),
-            entries: request.entries.into_iter().map(codec::decode_entry).collect::<Result<_, _>>()?,
-            leader_commit: request.committed.map(Into::into),
-        };
-        let result = self.controller.raft.append_entries(request).await.map_err(stopped)?;
-        Ok(Response::new(peer::AppendResponse {
-            result: codec::encode_append_result(result),
-            header: self.header(sender),
-        }))
+    type AppendStream = BoxStream<'static, Result<peer::AppendResponse, Status>>;
+
+    async fn append(&self, request: Request<Streaming<peer::AppendRequest>>) -> RpcResult<Self::AppendStream> {
+        require_controller(&request)?;
+        let (mut requests, service) = (request.into_inner(), Arc::new(self.clone()));
+        let first = self.append_entries(required("request", requests.message().await?)?).await?;
+        let later = requests.then(move |request| {
+            let service = service.clone();
+            async move { service.append_entries(request?).await }
+        });
+        Ok(Response::new(futures::stream::iter([Ok(first)]).chain(later).boxed()))
     }
 
     async fn vote(&self, request: Request<peer::VoteRequest>) -> RpcResult<peer::VoteResponse> {

@@ -1,5 +1,6 @@
 //! Runs openraft: its network, the checks on every message, and the timers that Berth adds to it.
 
+mod append_stream;
 mod check_quorum;
 mod election_pause;
 mod handle;

@@ -14,6 +14,7 @@ use openraft::{BasicNode, OptionalSend, RaftNetworkFactory, RaftNetworkV2};
 use tonic::transport::Channel;
 use tonic::{Response, Status};
 
+use super::append_stream::AppendStream;
 use super::check_quorum::CheckQuorum;
 use super::integrity::{Integrity, MessageKind};
 use super::peers::{Lane, Peers};
@@ -34,7 +35,7 @@ pub struct Network {
 
 impl Network {
     fn link(&self, target: u64, node: &BasicNode, lane: Lane) -> PeerLink {
-        PeerLink { network: self.clone(), target, address: node.addr.clone(), lane }
+        PeerLink { network: self.clone(), target, address: node.addr.clone(), lane, appends: None }
     }
 }
 
@@ -56,10 +57,15 @@ pub struct PeerLink {
     address: String,
     /// The lane for appends and snapshots. Votes always go by the control lane, which is kept open.
     lane: Lane,
+    appends: Option<AppendStream>,
 }
 
 fn unreachable(status: Status) -> Unreachable<Types> {
     Unreachable::from_string(berth_client::describe_status(&status))
+}
+
+async fn in_time<T>(call: impl Future<Output = Result<T, Status>>) -> Result<T, Unreachable<Types>> {
+    tokio::time::timeout(CALL_TIMEOUT, call).await.map_err(|elapsed| Unreachable::new(&elapsed))?.map_err(unreachable)
 }
 
 impl PeerLink {
@@ -82,10 +88,7 @@ impl PeerLink {
     where
         F: Future<Output = Result<Response<T>, Status>>,
     {
-        let client = self.client(lane)?;
-        let reply =
-            tokio::time::timeout(CALL_TIMEOUT, call(client)).await.map_err(|elapsed| Unreachable::new(&elapsed))?;
-        Ok(reply.map_err(unreachable)?.into_inner())
+        Ok(in_time(call(self.client(lane)?)).await?.into_inner())
     }
 
     async fn ask_vote(
@@ -120,8 +123,14 @@ impl RaftNetworkV2<Types> for PeerLink {
             entries: request.entries.into_iter().map(codec::encode_entry).collect(),
             committed: request.leader_commit.map(Into::into),
         };
-        let reply = self.call(self.lane, |mut peer| async move { peer.append(request).await }).await?;
+        self.network.integrity.check_not_withdrawn().map_err(unreachable)?;
+        let open = self.appends.take().and_then(|mut stream| stream.is_open().then_some(stream));
+        let (stream, reply) = match open {
+            Some(stream) => in_time(stream.exchange(request)).await?,
+            None => in_time(AppendStream::open(self.client(self.lane)?, request)).await?,
+        };
         self.accept(reply.header)?;
+        self.appends = Some(stream);
         Ok(codec::decode_append_result(reply.result))
     }
 
