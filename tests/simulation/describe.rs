@@ -14,6 +14,9 @@ pub fn entry(entry: &Entry) -> String {
     let share =
         |share: &Share| format!("{} {:?} {}", share.node, share.cores, list(&share.gpus, |gpu| gpu.uuid.to_string()));
     let change = |change: &Change| match change {
+        Change::Submit { id, placement: Some(placement), .. } => {
+            format!("submit {id} for {} on {}", placement.window, list(&placement.shares, share))
+        }
         Change::Submit { id, .. } => format!("submit {id}"),
         Change::RequeueEnded(ended) => format!("revive {}", ended.id),
         Change::Recover { allocation, .. } => {

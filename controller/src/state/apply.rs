@@ -53,7 +53,8 @@ impl State {
             return Ok(Effects { declined: Some(Declined::OutOfOrder), ..Effects::default() });
         }
         self.last_proposal = proposal.id;
-        for mut stored in proposal.entries {
+        for encoded in proposal.entries {
+            let mut stored = store::Entry::decode(&*encoded)?;
             let (work, action) = (stored.work.take(), stored.action.take());
             let entry = Entry::try_from(stored).map_err(invalid)?;
             let result = match self.registry.version() {

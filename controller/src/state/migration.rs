@@ -79,7 +79,7 @@ mod tests {
             ..Default::default()
         };
         let changes = vec![store::Change { change: Some(store::change::Change::SetPolicy(old)) }];
-        let entries = vec![store::Entry { changes, ..Default::default() }];
+        let entries = vec![store::Entry { changes, ..Default::default() }.encode_to_vec()];
         let (mut state, proposal) = (State::default(), store::Proposal { id: 1, entries, ..Default::default() });
         let mut rows = state.apply(&proposal.encode_to_vec(), &MemoryTables::new()).unwrap().rows;
         assert_eq!(state.ledger.policy().unset_keys().count(), 2, "format 1 lacks two bounds");

@@ -81,8 +81,9 @@ impl Proposer {
             while let Some(Decision { entry, work, action }) = decisions.next_if(|_| size < MAX_PROPOSAL_BYTES) {
                 // An order that was refused is not something that an operator did.
                 let was_refused = matches!(entry.changes[..], [Change::RecordRefusedKey { .. }]);
-                let stored = store::Entry { work, action: action.filter(|_| !was_refused), ..(&entry).into() };
-                size += stored.encoded_len();
+                let (work, action) = (work.map(|work| work.encode_to_vec()), action.filter(|_| !was_refused));
+                let stored = store::Entry { work, action, ..(&entry).into() }.encode_to_vec();
+                size += stored.len();
                 proposal.entries.push(stored);
                 entries.push(entry);
             }

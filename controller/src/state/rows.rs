@@ -16,7 +16,7 @@ impl State {
     pub(super) fn write_rows(
         &mut self,
         entry: &Entry,
-        work: Option<v1::Work>,
+        work: Option<Vec<u8>>,
         applied: Applied,
         tables: &impl Tables,
         effects: &mut Effects,
@@ -30,7 +30,7 @@ impl State {
     fn write_change_rows(
         &mut self,
         entry: &Entry,
-        work: Option<v1::Work>,
+        work: Option<Vec<u8>>,
         tables: &impl Tables,
         effects: &mut Effects,
     ) -> io::Result<()> {
@@ -81,7 +81,7 @@ impl State {
                 _ => None,
             };
             if let (Some((id, step)), Some(work)) = (work_owner, &work) {
-                effects.rows.push((keys::work(id, step), Some(work.encode_to_vec())));
+                effects.rows.push((keys::work(id, step), Some(work.clone())));
             }
         }
         Ok(())

@@ -68,7 +68,7 @@ impl Replica {
             let window = Window { start: minute(number), end: minute(number + 1) };
             let book = Action::Book(Arc::new(Placement { window, ..Placement::clone(first.placement().unwrap()) }));
             let update = |version, action| Change::Update { id, version, action };
-            let booking = vec![Change::Submit { id, submission: submission.into() }, update(1, book)];
+            let booking = vec![Change::Submit { id, submission: submission.into(), placement: None }, update(1, book)];
             if !runs {
                 self.propose(self.state.ledger.header().time, booking);
                 continue;

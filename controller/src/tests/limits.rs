@@ -52,7 +52,7 @@ fn what_is_past_todays_limits_applies_and_loads_and_is_not_admitted() {
             by_operator: false,
             work_bytes: 0,
         };
-        Change::Submit { id, submission: submission.into() }
+        Change::Submit { id, submission: submission.into(), placement: None }
     };
     let booked = &replica.state.ledger.live(AllocationId(1)).unwrap().placement().unwrap().shares[0];
     let shares = vec![Share { node: long(), tasks: 20_000_000, gpus: Vec::new(), ..booked.clone() }].into();

@@ -70,7 +70,11 @@ pub fn proposals(reservations: u64) -> Vec<Vec<u8>> {
             by_operator: false,
             work_bytes: 0,
         });
-        vec![Change::Submit { id, submission }, Change::Update { id, version: 1, action }, Change::RecordKey(record)]
+        vec![
+            Change::Submit { id, submission, placement: None },
+            Change::Update { id, version: 1, action },
+            Change::RecordKey(record),
+        ]
     };
     let mut proposer = Proposer::after(&State::default(), 1);
     let entries = [vec![Change::PutNode(Arc::new(node.clone()))]].into_iter().chain((1..=reservations).map(reserve));

@@ -41,7 +41,7 @@ fn large_array(tasks: u32) -> Change {
         by_operator: false,
         work_bytes: 0,
     };
-    Change::Submit { id: ARRAY, submission: submission.into() }
+    Change::Submit { id: ARRAY, submission: submission.into(), placement: None }
 }
 
 impl Replica {
@@ -137,7 +137,10 @@ fn a_part_stays_while_an_event_names_it_and_no_longer() {
     assert_eq!(last.request().resources.tasks, Some(2));
     let (id, mut small) = (replica.state.ledger.header().next_id, Submission::clone(&first));
     small.request = Request { resources: Arc::default(), options: JobOptions::default(), ..*first.request }.into();
-    replica.change(2, Change::Submit { id, submission: Submission { kind: Kind::StreamedJob, ..small }.into() });
+    replica.change(
+        2,
+        Change::Submit { id, submission: Submission { kind: Kind::StreamedJob, ..small }.into(), placement: None },
+    );
     replica.forget_events(id);
     assert_eq!([b'q', b'z'].map(|table| replica.rows_in(table)), [0, 0]);
 }

@@ -1,8 +1,10 @@
 //! The entry point of `apply`: takes an entry change by change, and keeps all of it or none.
 
+use std::sync::Arc;
+
 use super::applied::Applied;
 use super::arrays::{split_array_task, update_arrays};
-use super::booking::newly_booked_time;
+use super::booking::{book, newly_booked_time};
 use super::charges::charge_for_run;
 use super::claims::check_graph_change;
 use super::completeness::checked_allocation;
@@ -19,6 +21,8 @@ use crate::error::ApplyError;
 use crate::model::allocation::{Allocation, AllocationRecord};
 use crate::model::change::{Action, Change, Entry};
 use crate::model::header::LedgerHeader;
+use crate::model::placement::Placement;
+use crate::model::request::Submission;
 use crate::state::Ledger;
 
 impl Ledger {
@@ -61,16 +65,20 @@ impl Transaction<'_> {
     }
 
     fn apply_all(mut self, entry: &Entry) -> Result<Applied, ApplyError> {
-        for change in &entry.changes {
-            self.apply(change.clone())?;
-        }
+        entry.changes.iter().try_for_each(|change| self.take_effect(change))?;
         self.commit().map(|(_, applied)| applied)
     }
 
     /// Applies one change. A refused change has no effect, and the transaction may continue.
     pub fn apply(&mut self, change: Change) -> Result<(), ApplyError> {
+        self.take_effect(&change)?;
+        self.changes.push(change);
+        Ok(())
+    }
+
+    fn take_effect(&mut self, change: &Change) -> Result<(), ApplyError> {
         let log = &mut self.log;
-        match &change {
+        match change {
             &Change::BeginEpoch { epoch, next_id } => begin_epoch(&mut log.ledger.header, epoch, next_id)?,
             &Change::SetClock(state) => set_clock(&mut log.ledger.header, state),
             Change::SetClockOffset(offset) => log.ledger.header.clock_offset = *offset,
@@ -87,13 +95,7 @@ impl Transaction<'_> {
                 check_node_removal(log.ledger, name)?;
                 log.put_node(name, None);
             }
-            &Change::Submit { id, ref submission } => {
-                check_next_id(&log.ledger.header, id)?;
-                let submission = log.ledger.interner.intern(submission);
-                let queued = AllocationRecord::queued(id, submission, log.ledger.header.time);
-                log.put_allocation(checked_allocation(queued)?);
-                log.ledger.header.next_id = AllocationId(id.0 + 1);
-            }
+            Change::Submit { id, submission, placement } => self.add_allocation(*id, submission, placement.as_ref())?,
             &Change::SplitArrayTask { array, index, id } => {
                 check_next_id(&log.ledger.header, id)?;
                 let (rest, task) = split_array_task(log.ledger.live(array)?, index, id)?;
@@ -111,7 +113,30 @@ impl Transaction<'_> {
             Change::RecordRefusedKey { user, digest, keep } => record_refused_key(log, user, *digest, *keep),
             Change::Prune { keys_before, .. } => prune_keys(log, *keys_before),
         }
-        self.changes.push(change);
+        Ok(())
+    }
+
+    fn add_allocation(
+        &mut self,
+        id: AllocationId,
+        submission: &Arc<Submission>,
+        placement: Option<&Arc<Placement>>,
+    ) -> Result<(), ApplyError> {
+        let ledger = &mut *self.log.ledger;
+        check_next_id(&ledger.header, id)?;
+        let queued = AllocationRecord::queued(id, ledger.interner.intern(submission), ledger.header.time);
+        let new = match placement {
+            None => checked_allocation(queued)?,
+            Some(placement) => {
+                let booked = book(ledger, AllocationRecord { version: queued.version + 1, ..queued }, placement)?;
+                if submission.request.options.within.is_none() {
+                    ledger.check_victims_are_named(id, placement, placement.window)?;
+                }
+                booked
+            }
+        };
+        self.log.put_allocation(new);
+        self.log.ledger.header.next_id = AllocationId(id.0 + 1);
         Ok(())
     }
 
@@ -148,11 +173,25 @@ impl Transaction<'_> {
             self.changes.push(Change::Update { id, version, action });
             return Ok(());
         }
+        self.apply_after_preempting(victims, Change::Update { id, version, action })
+    }
+
+    /// Adds a new allocation with its booking. Like [`update`](Self::update), it first shortens those in its way.
+    pub fn submit_booked(&mut self, submission: Arc<Submission>, placement: Placement) -> Result<(), ApplyError> {
+        let victims = match submission.request.options.within {
+            None => self.ledger().victims(&submission, &placement, placement.window),
+            Some(_) => Victims::new(),
+        };
+        let id = self.ledger().header.next_id;
+        self.apply_after_preempting(victims, Change::Submit { id, submission, placement: Some(Arc::new(placement)) })
+    }
+
+    fn apply_after_preempting(&mut self, victims: Victims, change: Change) -> Result<(), ApplyError> {
         self.with_savepoint(|transaction| {
             for (victim, end) in victims {
                 transaction.update(victim, Action::MoveEnd(end))?;
             }
-            transaction.apply(Change::Update { id, version, action })
+            transaction.apply(change)
         })
     }
 

@@ -41,9 +41,11 @@ pub enum Change {
         /// If it replaces an ended record, the time at which that one ended.
         replaces_ended: Option<Time>,
     },
+    /// With a placement, it has the effect of a submit followed by [`Action::Book`].
     Submit {
         id: AllocationId,
         submission: Arc<Submission>,
+        placement: Option<Arc<Placement>>,
     },
     /// Makes a waiting task of an array a job of its own.
     SplitArrayTask {

@@ -60,7 +60,7 @@ fn reserve(transaction: &mut Transaction, start: i64, claims: Claims) -> Result<
         Share { cores: BitSet::first_n(4), cpus: 4, memory_mib: 4000, gpus: share(name, 0, &[0]).gpus, ..one_core }
     };
     let id = transaction.ledger().header().next_id;
-    transaction.apply(Change::Submit { id, submission: submission(Kind::Reservation, nested(0)) })?;
+    transaction.apply(Change::Submit { id, submission: submission(Kind::Reservation, nested(0)), placement: None })?;
     transaction.update(id, book(Placement { claims, ..placement(start, [half("a"), half("b")]) }))
 }
 
@@ -68,7 +68,7 @@ fn submit_job(transaction: &mut Transaction, within: Option<AllocationId>) -> Re
     let mut submission = submission(Kind::StreamedJob, nested(0));
     let options = &mut Arc::make_mut(&mut Arc::make_mut(&mut submission).request).options;
     (options.within, options.preemptible) = (within, within.is_none());
-    transaction.apply(Change::Submit { id: transaction.ledger().header().next_id, submission })
+    transaction.apply(Change::Submit { id: transaction.ledger().header().next_id, submission, placement: None })
 }
 
 /// Many of these are refused, which must leave no trace either.

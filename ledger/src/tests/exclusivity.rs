@@ -96,7 +96,7 @@ fn an_entry_is_refused_whole() {
     let changes = ids.into_iter().flat_map(|id| {
         let action = book(placement(0, [share("c", id.0 as u32, &[0])]));
         [
-            Change::Submit { id, submission: submission(Kind::StreamedJob, gpus(1)) },
+            Change::Submit { id, submission: submission(Kind::StreamedJob, gpus(1)), placement: None },
             Change::Update { id, version: 1, action },
         ]
     });
@@ -115,4 +115,20 @@ fn stored_allocations_that_share_a_gpu_do_not_load() {
     let mut ledger = Ledger::restore(StoredLedger { nodes: vec![node("a")], ..StoredLedger::default() }).unwrap();
     ledger.restore_allocation(booked(1)).unwrap();
     assert_refused!(ledger.restore_allocation(booked(2)), ApplyError::GpuAlreadyBooked { .. });
+}
+
+#[test]
+fn a_submit_with_a_placement_is_checked_and_kept_like_a_submit_and_a_booking() {
+    let (mut apart, mut together) = (TestLedger::new(), TestLedger::new());
+    let submit = |test: &mut TestLedger, share| {
+        let Action::Book(placement) = book(placement(0, [share])) else { unreachable!() };
+        let (id, submission) = (test.ledger.header().next_id, submission(Kind::StreamedJob, gpus(1)));
+        test.apply([Change::Submit { id, submission, placement: Some(placement) }]).map(drop)
+    };
+    apart.book(0, share("a", 0, &[0])).unwrap();
+    submit(&mut together, share("a", 0, &[0])).unwrap();
+    assert_eq!(together.contents(), apart.contents());
+
+    assert!(matches!(submit(&mut together, share("a", 1, &[0])), Err(ApplyError::GpuAlreadyBooked { .. })));
+    assert!(matches!(submit(&mut together, share("a", 1, &[])), Err(ApplyError::InvalidPlacement { .. })));
 }

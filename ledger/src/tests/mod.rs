@@ -153,7 +153,7 @@ impl TestLedger {
 
     fn submit(&mut self, kind: Kind, resources: Resources) -> AllocationId {
         let id = self.ledger.header().next_id;
-        self.apply([Change::Submit { id, submission: submission(kind, resources) }]).unwrap();
+        self.apply([Change::Submit { id, submission: submission(kind, resources), placement: None }]).unwrap();
         id
     }
 

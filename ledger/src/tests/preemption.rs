@@ -6,7 +6,7 @@ fn start_preemptible(test: &mut TestLedger, share: Share) -> AllocationId {
     let (id, mut preemptible) =
         (test.ledger.header().next_id, submission(Kind::StreamedJob, gpus(share.gpus.len() as u32)));
     Arc::make_mut(&mut Arc::make_mut(&mut preemptible).request).options.preemptible = true;
-    test.apply([Change::Submit { id, submission: preemptible }]).unwrap();
+    test.apply([Change::Submit { id, submission: preemptible, placement: None }]).unwrap();
     test.update(id, [book(placement(0, [share])), Action::Start]).unwrap();
     id
 }

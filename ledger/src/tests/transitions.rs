@@ -68,7 +68,7 @@ fn an_id_is_given_once() {
     let id = test.submit(Kind::StreamedJob, gpus(0));
     test.update(id, [done()]).unwrap();
     assert_refused!(
-        test.apply([Change::Submit { id, submission: submission(Kind::StreamedJob, gpus(0)) }]),
+        test.apply([Change::Submit { id, submission: submission(Kind::StreamedJob, gpus(0)), placement: None }]),
         ApplyError::WrongId { .. }
     );
     assert_refused!(test.apply([Change::BeginEpoch { epoch: Epoch(1), next_id: id }]), ApplyError::StaleEpoch);

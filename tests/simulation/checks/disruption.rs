@@ -104,7 +104,11 @@ impl Checker {
         let takes = |change: &&Change| {
             matches!(
                 change,
-                Change::Update { action: Action::Book(_) | Action::Extend { .. } | Action::ExtendForClockStep(_), .. }
+                Change::Submit { placement: Some(_), .. }
+                    | Change::Update {
+                        action: Action::Book(_) | Action::Extend { .. } | Action::ExtendForClockStep(_),
+                        ..
+                    }
             )
         };
         // Of two bookings, the second may take a job that makes room for both.

@@ -39,9 +39,11 @@ impl From<&Change> for store::Change {
             Change::SetGraph(graph) => Stored::SetGraph((&**graph).into()),
             Change::PutNode(node) => Stored::PutNode((&**node).into()),
             Change::RemoveNode(name) => Stored::RemoveNode(name.to_string()),
-            Change::Submit { id, submission } => {
-                Stored::Submit(change::Submit { id: id.0, submission: Some((&**submission).into()) })
-            }
+            Change::Submit { id, submission, placement } => Stored::Submit(change::Submit {
+                id: id.0,
+                submission: Some((&**submission).into()),
+                placement: placement.as_deref().map(Into::into),
+            }),
             &Change::SplitArrayTask { array, index, id } => {
                 Stored::SplitArrayTask(change::SplitArrayTask { array: array.0, index, id: id.0 })
             }
@@ -86,6 +88,7 @@ impl TryFrom<store::Change> for Change {
             Stored::Submit(submit) => Self::Submit {
                 id: AllocationId(submit.id),
                 submission: Arc::new(nested("submission", submit.submission)?),
+                placement: submit.placement.map(TryInto::try_into).transpose()?.map(Arc::new),
             },
             Stored::SplitArrayTask(change::SplitArrayTask { array, index, id }) => {
                 Self::SplitArrayTask { array: AllocationId(array), index, id: AllocationId(id) }

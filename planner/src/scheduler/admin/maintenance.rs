@@ -72,7 +72,7 @@ pub(super) fn book_maintenance(
     let written = write_once(view, write, |transaction| {
         let (submission, placement) = window.plan(plan_context(transaction), write)?;
         let id = transaction.ledger().header().next_id;
-        transaction.apply(Change::Submit { id, submission: Arc::new(submission) })?;
+        transaction.apply(Change::Submit { id, submission: Arc::new(submission), placement: None })?;
         moved = book_displacing_others(transaction, sessions, id, placement)?;
         Ok(WriteResult::of(id))
     })?;

@@ -46,7 +46,6 @@ pub fn book(
     let (ledger, start_time) = (transaction.ledger(), placement.window.start);
     let queued = ledger.live(id)?;
     let next_task = ledger.next_task(queued);
-    let is_due = start_time <= ledger.header().time;
     // Without a promise it is bound by its dependencies, and they may have been queued again since it was last booked.
     let dependencies_met = || matches!(ledger.readiness(queued, next_task), Readiness::Met(time) if time <= start_time);
     if queued.promise.is_none() && !dependencies_met() {
@@ -57,7 +56,19 @@ pub fn book(
         None => id,
     };
     transaction.update(id, Action::Book(Arc::new(placement)))?;
-    if is_due && is_ready_to_start(transaction.ledger(), sessions, transaction.ledger().live(id)?) {
+    start_if_due(transaction, sessions, id)
+}
+
+/// Starts a booking that has just been made, if its time has come and its nodes are ready.
+pub fn start_if_due(
+    transaction: &mut Transaction,
+    sessions: &NodeSessions,
+    id: AllocationId,
+) -> Result<(), ApplyError> {
+    let ledger = transaction.ledger();
+    let booked = ledger.live(id)?;
+    let is_due = booked.placement().is_some_and(|placement| placement.window.start <= ledger.header().time);
+    if is_due && is_ready_to_start(ledger, sessions, booked) {
         start(transaction, id)?;
     }
     Ok(())

@@ -13,7 +13,9 @@ mod start;
 mod steps;
 mod stop;
 
-pub(super) use booking::{MoveError, book, earliest_placement, plan_context, rebook_as_promised, split_task};
+pub(super) use booking::{
+    MoveError, book, earliest_placement, plan_context, rebook_as_promised, split_task, start_if_due,
+};
 pub(super) use delays::{cause_of_unfit, fail_missed_window, start_cutoff, waive_promise_once};
 pub(super) use outcome::reported_outcome;
 pub(super) use release::{held_until, release_without_record};

@@ -8,12 +8,10 @@
 //!
 //! The ledger checks each change as it is made, and every replica checks the entry again when it commits.
 
-use std::sync::Arc;
-
 use berth_ledger::planted::{Fault, is_planted};
 use berth_ledger::{
-    Allocation, AllocationId, AllocationRecord, ApplyError, Change, DependencyResult, EndState, Ledger, Outcome, Phase,
-    Placement, Readiness, Start, Submission, Transaction,
+    AllocationId, AllocationRecord, ApplyError, Change, DependencyResult, EndState, Ledger, Outcome, Phase, Placement,
+    Readiness, Start, Submission, Transaction,
 };
 
 use super::dependencies::load_dependency_targets;
@@ -22,7 +20,7 @@ use crate::admission::{SubmissionDraft, admit, check_booking_limits, first_place
 use crate::error::{PolicyError, SchedulerError};
 use crate::placement::PlanContext;
 use crate::scheduler::idempotency::{WriteContext, WriteResult, write_once};
-use crate::scheduler::lifecycle::{book, plan_context, stop};
+use crate::scheduler::lifecycle::{book, plan_context, start_if_due, stop};
 use crate::scheduler::repair::make_room;
 use crate::scheduler::sessions::NodeSessions;
 use crate::scheduler::view::LedgerView;
@@ -44,14 +42,17 @@ pub fn submit(
     let mut refused_plan: Option<(AllocationId, ApplyError)> = None;
 
     let result = write_once(view, write, |transaction| {
-        let (id, submission) = admit_and_record(transaction, write, draft, ended)?;
-        let has_exact_start = matches!(submission.request.start, Start::At(_));
-        match transaction.with_savepoint(|transaction| place(transaction, sessions, id, is_first_in_line)) {
+        let new = admit_new(transaction, write, draft, ended)?;
+        let (id, has_exact_start) = (new.id, matches!(new.request().start, Start::At(_)));
+        match transaction.with_savepoint(|transaction| place(transaction, sessions, &new, is_first_in_line)) {
             // The planner is at fault and not the user, so a request that can wait stays queued for another try.
-            Err(SchedulerError::Refused(error)) if !has_exact_start => refused_plan = Some((id, error)),
+            Err(SchedulerError::Refused(error)) if !has_exact_start => {
+                add_as_queued(transaction, &new)?;
+                refused_plan = Some((id, error));
+            }
             placed => placed?,
         }
-        check_may_wait(transaction.ledger(), id, &submission)?;
+        check_may_wait(transaction.ledger(), id, &new.submission)?;
         Ok(WriteResult::of(id))
     })?;
 
@@ -61,13 +62,13 @@ pub fn submit(
     Ok(result)
 }
 
-/// Judges the request by the policy, and adds it to the ledger as queued.
-fn admit_and_record(
+/// Judges the request by the policy. The result is not in the ledger yet.
+fn admit_new(
     transaction: &mut Transaction,
     write: &WriteContext,
     draft: SubmissionDraft,
     ended: Vec<(AllocationId, DependencyResult)>,
-) -> Result<(AllocationId, Arc<Submission>), SchedulerError> {
+) -> Result<AllocationRecord, SchedulerError> {
     check_may_set_nice(write, draft.spec.options.nice, 0)?;
     let asked =
         draft.with_defaults(plan_context(transaction), write.user.clone(), write.key.clone(), write.is_operator)?;
@@ -76,43 +77,54 @@ fn admit_and_record(
     let context = plan_context(transaction);
     let id = context.ledger.header().next_id;
     let submission = admit(context, AllocationRecord::queued(id, asked, context.now), None)?;
-    transaction.apply(Change::Submit { id, submission: submission.clone() })?;
-    waiting::pin_delays_to_tasks(transaction, id)?;
-    Ok((id, submission))
+    Ok(AllocationRecord::queued(id, submission, context.now))
 }
 
-/// Books the new request in its earliest window. It stays queued if it is held, waits for a dependency, has no window
+fn add_as_queued(transaction: &mut Transaction, new: &AllocationRecord) -> Result<(), ApplyError> {
+    transaction.apply(Change::Submit { id: new.id, submission: new.submission.clone(), placement: None })?;
+    waiting::pin_delays_to_tasks(transaction, new.id)
+}
+
+/// Adds the new request, booked in its earliest window. It is queued if it is held, waits for a dependency, has no window
 /// yet, or is past a limit on booking ahead.
 fn place(
     transaction: &mut Transaction,
     sessions: &NodeSessions,
-    id: AllocationId,
+    new: &AllocationRecord,
     is_first_in_line: bool,
 ) -> Result<(), SchedulerError> {
-    let ledger = transaction.ledger();
-    let new = ledger.live(id)?.clone();
-    let readiness = ledger.readiness(&new, ledger.next_task(&new));
+    let (ledger, id) = (transaction.ledger(), new.id);
+    let readiness = ledger.readiness(new, ledger.next_task(new));
     if let Readiness::Never(dependency) = readiness
-        && ledger.fails_every_waiting_task(&new, dependency)
+        && ledger.fails_every_waiting_task(new, dependency)
     {
         let outcome = Outcome::new(EndState::Cancelled, UnmeetableDependency(dependency).to_string());
+        add_as_queued(transaction, new)?;
         return Ok(stop(transaction, sessions, id, outcome)?);
     }
     if new.held.is_some() || !matches!(readiness, Readiness::Met(_)) {
+        add_as_queued(transaction, new)?;
         return Ok(waiting::end_if_unrunnable(transaction, sessions, id)?);
     }
 
-    match first_placement(plan_context(transaction), &new, &|node| sessions.reaches(node)) {
-        Ok(Some(placement)) => {
-            if may_book(plan_context(transaction), &new, &placement, is_first_in_line)? {
+    match first_placement(plan_context(transaction), new, &|node| sessions.reaches(node)) {
+        Ok(Some(placement)) if may_book(plan_context(transaction), new, &placement, is_first_in_line)? => {
+            // An array gives its booking to a task, and a dependency may first have to be pinned to one.
+            if new.progress.is_some() || !new.request().options.dependencies.items.is_empty() {
+                add_as_queued(transaction, new)?;
                 book(transaction, sessions, id, placement)?;
+            } else {
+                transaction.submit_booked(new.submission.clone(), placement)?;
+                start_if_due(transaction, sessions, id)?;
             }
         }
-        Ok(None) => {}
+        Ok(_) => add_as_queued(transaction, new)?,
         // It asks for an exact start, and flexible bookings may be able to move aside.
         Err(taken @ SchedulerError::WindowTaken { .. }) => {
-            let placement = make_room::find_for_exact_window(transaction, sessions, &new).ok_or(taken)?;
-            if may_book(plan_context(transaction), &new, &placement, is_first_in_line)? {
+            add_as_queued(transaction, new)?;
+            let queued = transaction.ledger().live(id)?.clone();
+            let placement = make_room::find_for_exact_window(transaction, sessions, &queued).ok_or(taken)?;
+            if may_book(plan_context(transaction), new, &placement, is_first_in_line)? {
                 make_room::book_in_place_of_others(transaction, sessions, id, placement)?;
             }
         }
@@ -124,7 +136,7 @@ fn place(
 /// So that nothing starves, one booking at a time may pass the bounds. A new request gets that turn only if nobody waits.
 fn may_book(
     context: PlanContext,
-    new: &Allocation,
+    new: &AllocationRecord,
     placement: &Placement,
     is_first_in_line: bool,
 ) -> Result<bool, SchedulerError> {

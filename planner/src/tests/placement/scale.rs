@@ -30,7 +30,7 @@ fn book(ledger: &mut Ledger, flags: &str) -> (Time, usize) {
         by_operator: false,
         work_bytes: 0,
     });
-    transaction.apply(Change::Submit { id, submission }).unwrap();
+    transaction.apply(Change::Submit { id, submission, placement: None }).unwrap();
     transaction.update(id, Action::Book(Arc::new(placement))).unwrap();
     if start == now {
         transaction.update(id, Action::Start).unwrap();
