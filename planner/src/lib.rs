@@ -34,7 +34,7 @@ pub use placement::{
     MatchedVertex, NeverFitsError, PlanContext, Search, StepGpus, StepLayout, StepLayoutError, StepNeeds,
 };
 pub use scheduler::{
-    AttemptReport, CLOCK_TOLERANCE, ClockReading, ClockSample, Ending, EndingCause, ExitReport, Inventory,
+    Absence, AttemptReport, CLOCK_TOLERANCE, ClockReading, ClockSample, Ending, EndingCause, ExitReport, Inventory,
     LivenessTimeouts, MajorityUtc, NewEnd, NodeOperation, Progress, RequeueInput, RunRecord, Scheduler, TURN_BUDGET,
     Task, WriteContext, WriteResult,
 };

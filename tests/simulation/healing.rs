@@ -113,8 +113,8 @@ impl World {
         self.nodes.iter().find_map(|node| {
             let name = &node.spec.name;
             let Some(listed) = ledger.fleet().node(name.as_str()) else { return Some(format!("{name} is not listed")) };
-            let NodeCondition { machine, resumed_gpus, .. } = listed.condition.clone();
-            let healthy = NodeCondition { machine, resumed_gpus, ..NodeCondition::default() };
+            let NodeCondition { machine, incarnation, session, resumed_gpus, .. } = listed.condition.clone();
+            let healthy = NodeCondition { machine, incarnation, session, resumed_gpus, ..NodeCondition::default() };
             if listed.condition != healthy || listed.spec != node.spec {
                 return Some(format!("{name} is listed as {listed:?}"));
             }

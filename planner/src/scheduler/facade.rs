@@ -12,7 +12,7 @@ use super::admin::{self, NodeOperation, Progress, Task};
 use super::budget::TURN_BUDGET;
 use super::idempotency::{self, WriteContext, WriteResult};
 use super::requests::{self, NewEnd, RequeueInput};
-use super::sessions::{AttemptReport, Inventory, LivenessTimeouts, NodeSessions};
+use super::sessions::{Absence, AttemptReport, Inventory, LivenessTimeouts, NodeSessions};
 use super::tick::Stages;
 use super::timekeeping::{ClockSample, Timekeeper};
 use super::view::LedgerView;
@@ -262,6 +262,11 @@ impl Scheduler {
     /// The agent has heard of the GPU's resume that was ordered `at` that time.
     pub fn confirm_resume(&mut self, name: &NodeName, gpu: &GpuUuid, at: Time) {
         admin::confirm_resume(&mut self.view, name, gpu, at);
+    }
+
+    /// The nodes' agents are expected at other controllers, and get a fresh deadline for that.
+    pub fn await_return(&mut self, nodes: &[NodeName], absence: Absence) {
+        self.sessions.await_return(nodes, absence);
     }
 
     pub fn disconnect(&mut self, name: &NodeName) {

@@ -53,5 +53,5 @@ pub use budget::TURN_BUDGET;
 pub use facade::Scheduler;
 pub use idempotency::{WriteContext, WriteResult};
 pub use requests::{NewEnd, RequeueInput};
-pub use sessions::{AttemptReport, Ending, EndingCause, ExitReport, Inventory, LivenessTimeouts, RunRecord};
+pub use sessions::{Absence, AttemptReport, Ending, EndingCause, ExitReport, Inventory, LivenessTimeouts, RunRecord};
 pub use timekeeping::{CLOCK_TOLERANCE, ClockReading, ClockSample, MajorityUtc};

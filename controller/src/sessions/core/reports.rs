@@ -28,6 +28,7 @@ pub fn parse_inventory(node: &NodeName, wire: v1::Inventory) -> Result<Inventory
     Ok(Inventory {
         machine: truncated(wire.machine),
         incarnation: wire.incarnation,
+        session: 0,
         instance: truncated(wire.instance),
         earlier_instances: wire.earlier_instances.into_iter().take(256).map(truncated).collect(),
         spec,

@@ -19,6 +19,10 @@ pub struct NodeCondition {
     /// Identifies the agent's data folder during one boot, which distinguishes it from a clone. Empty if the agent
     /// sends none.
     pub instance: String,
+    /// How often that agent had been started, when it opened its latest session.
+    pub incarnation: u64,
+    /// That session. Whichever controller holds another one of this node's must end it.
+    pub session: u64,
     /// Names a second agent that claimed this node, until an operator resumes it.
     pub clash: Option<String>,
     /// Its agent has stopped reporting. Its jobs may still be running, so nothing starts there until the agent reports

@@ -10,7 +10,7 @@ use berth_ledger::{
 use crate::error::SchedulerError;
 use crate::scheduler::lifecycle::{release_without_record, retry_if_due, stop};
 use crate::scheduler::node_condition::{edit_condition, node_is};
-use crate::scheduler::sessions::{AttemptReport, Inventory, NodeSessions};
+use crate::scheduler::sessions::{AttemptReport, Inventory, NodeSessions, SessionState};
 use crate::scheduler::view::LedgerView;
 
 /// Refuses an agent that is not its node's. If it is a new instance, ends what the last instance may have started.
@@ -40,9 +40,10 @@ pub(super) fn admit_agent(
     if is_new_instance && !inventory.earlier_instances.contains(&known.instance) {
         return Err(refuse_clone(view, inventory, known.address));
     }
-    let may_be_in_use = match sessions.session(name) {
-        Some(session) => sessions.is_connected(name) || is_new_instance && session.is_open(),
-        None => is_new_instance && sessions.timers().may_be_reconnecting(name),
+    let may_be_in_use = match sessions.session(name).map(|session| session.state()) {
+        Some(SessionState::Open) => is_new_instance || sessions.is_connected(name),
+        Some(SessionState::Closed) => false,
+        Some(SessionState::Away(_)) | None => is_new_instance && sessions.timers().may_be_reconnecting(name),
     };
     if may_be_in_use {
         let is_other_alive = sessions.note_challenge(inventory);

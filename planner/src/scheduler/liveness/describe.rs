@@ -52,6 +52,8 @@ fn describe(ledger: &Ledger, known: Option<&Node>, session: &Session) -> Node {
     let Inventory {
         machine,
         instance,
+        incarnation,
+        session: session_number,
         mut spec,
         mut fault,
         address,
@@ -82,6 +84,8 @@ fn describe(ledger: &Ledger, known: Option<&Node>, session: &Session) -> Node {
         clash: old.clash.clone().filter(|_| old.machine == machine),
         machine,
         instance,
+        incarnation,
+        session: session_number,
         silent: false,
         dead: false,
         last_heard: None,

@@ -1,12 +1,13 @@
 //! Takes in an agent's connection and its heartbeats.
 
-use berth_ledger::NodeName;
 use berth_ledger::work::Budget;
+use berth_ledger::{Ledger, NodeName};
 
 use super::clones::admit_agent;
 use super::describe::update_node;
 use crate::error::SchedulerError;
 use crate::scheduler::lifecycle::{apply_reports, started_on};
+use crate::scheduler::node_condition::node_is;
 use crate::scheduler::sessions::{AttemptReport, EndingCause, Inventory, NodeSessions};
 use crate::scheduler::view::LedgerView;
 
@@ -18,12 +19,16 @@ pub fn open_session(
     attempts: &[AttemptReport],
 ) -> Result<(), SchedulerError> {
     let name = &inventory.spec.name;
-    admit_agent(view, sessions, &inventory, attempts)?;
-    if let Some(present) = sessions.session(name).map(|session| session.inventory())
-        && (&present.machine, &present.instance) == (&inventory.machine, &inventory.instance)
-        && present.incarnation > inventory.incarnation
-    {
-        return Err(SchedulerError::Superseded(name.clone()));
+    // A session that an earlier leader admitted goes on under this one.
+    if inventory.session == 0 || !node_is(view.ledger(), name, |condition| condition.session == inventory.session) {
+        admit_agent(view, sessions, &inventory, attempts)?;
+        if is_superseded(view.ledger(), sessions, &inventory) {
+            return Err(SchedulerError::Superseded(name.clone()));
+        }
+    }
+    let was_up_at_takeover = sessions.session(name).is_none() && node_is(view.ledger(), name, |known| !known.silent);
+    if was_up_at_takeover && sessions.note_inherited_node_heard() {
+        view.notify("every node that was up has a session again".to_owned());
     }
     // What was queued while the node was out of reach may fit now, however short its absence was.
     if !sessions.is_connected(name) {
@@ -34,6 +39,20 @@ pub fn open_session(
     let lost_in_silence = lost.filter_map(|report| Some((report.allocation, last_heard?))).collect();
     sessions.open(inventory, lost_in_silence);
     Ok(())
+}
+
+/// Whether a later start of the same agent has been heard: by this leader, or by an earlier one if the node is still up.
+fn is_superseded(ledger: &Ledger, sessions: &NodeSessions, inventory: &Inventory) -> bool {
+    let name = &inventory.spec.name;
+    let is_later = |machine: &String, instance: &String, incarnation: u64| {
+        (machine, instance) == (&inventory.machine, &inventory.instance) && incarnation > inventory.incarnation
+    };
+    match sessions.session(name).map(|session| session.inventory()) {
+        Some(present) => is_later(&present.machine, &present.instance, present.incarnation),
+        None => {
+            node_is(ledger, name, |known| !known.silent && is_later(&known.machine, &known.instance, known.incarnation))
+        }
+    }
 }
 
 /// True if the heartbeat may have changed what is known of the node.

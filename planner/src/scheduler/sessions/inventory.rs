@@ -9,6 +9,8 @@ pub struct Inventory {
     pub machine: String,
     /// Rises each time that the agent starts.
     pub incarnation: u64,
+    /// The session that it came by. No two have the same number, whichever controllers hold them. 0 names none.
+    pub session: u64,
     /// Identifies its data folder in this boot. Empty if the agent does not say.
     pub instance: String,
     /// The instances that this one came from, by a reboot or a copy.
@@ -29,6 +31,7 @@ impl Inventory {
         Self {
             machine: spec.name.to_string(),
             incarnation: 1,
+            session: 0,
             instance: String::new(),
             earlier_instances: Vec::new(),
             spec,

@@ -12,5 +12,6 @@ mod timeouts;
 pub use inventory::Inventory;
 pub(super) use node_sessions::NodeSessions;
 pub use report::{AttemptReport, Ending, EndingCause, ExitReport, RunRecord};
-pub(super) use session::Session;
+pub use session::Absence;
+pub(super) use session::{Session, SessionState};
 pub use timeouts::LivenessTimeouts;

@@ -6,7 +6,7 @@ use berth_ledger::{Allocation, AllocationId, Epoch, Ledger, Node, NodeName, Plac
 
 use super::inventory::Inventory;
 use super::report::AttemptReport;
-use super::session::Session;
+use super::session::{Absence, Session, SessionState};
 use super::silence::SilenceTimers;
 use super::timeouts::LivenessTimeouts;
 
@@ -17,12 +17,17 @@ pub struct NodeSessions {
     /// The latest session of each node. A closed one is kept for the endings that it reported.
     sessions: BTreeMap<NodeName, Session>,
     timers: SilenceTimers,
+    /// How many nodes were up at the takeover, and how many of those have had no session since.
+    inherited: usize,
+    inherited_unheard: usize,
 }
 
 /// Reading.
 impl NodeSessions {
     pub fn new(ledger: &Ledger, now: Time, timeouts: LivenessTimeouts) -> Self {
-        Self { sessions: BTreeMap::new(), timers: SilenceTimers::new(ledger, now, timeouts) }
+        let inherited = ledger.fleet().nodes().filter(|node| !node.condition.silent).count();
+        let timers = SilenceTimers::new(ledger, now, timeouts);
+        Self { sessions: BTreeMap::new(), timers, inherited, inherited_unheard: inherited }
     }
 
     pub fn timers(&self) -> &SilenceTimers {
@@ -35,7 +40,8 @@ impl NodeSessions {
 
     /// Work starts only on connected nodes, whose agents would hear of it at once.
     pub fn is_connected(&self, node: &NodeName) -> bool {
-        self.sessions.get(node).is_some_and(Session::is_open)
+        let state = self.sessions.get(node).map(Session::state);
+        matches!(state, Some(SessionState::Open | SessionState::Away(Absence::Moving)))
             && self.timers.was_heard_within(node, self.heartbeat_timeout())
     }
 
@@ -66,7 +72,7 @@ impl NodeSessions {
 
     /// How long after one heartbeat the next is late.
     fn heartbeat_timeout(&self) -> Span {
-        self.timers.timeouts().heartbeat_interval(self.sessions.len()) + HEARTBEAT_GRACE
+        self.timers.timeouts().heartbeat_interval(self.sessions.len().max(self.inherited)) + HEARTBEAT_GRACE
     }
 }
 
@@ -86,6 +92,25 @@ impl NodeSessions {
         }
     }
 
+    /// Counts the first session of a node that was up at the takeover. True if it was the last of them.
+    pub fn note_inherited_node_heard(&mut self) -> bool {
+        let was_last = self.inherited_unheard == 1;
+        self.inherited_unheard = self.inherited_unheard.saturating_sub(1);
+        was_last
+    }
+
+    /// Gives the nodes a fresh deadline, long enough for all of their agents to dial again.
+    pub fn await_return(&mut self, nodes: &[NodeName], absence: Absence) {
+        let patience = self.timers.timeouts().time_to_return(nodes.len());
+        for node in nodes {
+            // A controller that is given up on some time after it went quiet earns its nodes no second deadline.
+            if let Some(session) = self.sessions.get_mut(node).filter(|session| session.state == SessionState::Open) {
+                session.state = SessionState::Away(absence);
+                self.timers.wait_for(node, patience);
+            }
+        }
+    }
+
     /// `None` if the node has no session.
     pub fn record_heartbeat(
         &mut self,
@@ -99,6 +124,9 @@ impl NodeSessions {
         }
         if let Some(reports) = reports {
             session.replace_reports(reports);
+        }
+        if session.state == SessionState::Away(Absence::Orphaned) {
+            session.state = SessionState::Open;
         }
         self.timers.record_heartbeat(node);
         Some(session)
@@ -121,7 +149,7 @@ impl NodeSessions {
 
     pub fn close(&mut self, node: &NodeName) {
         if let Some(session) = self.sessions.get_mut(node) {
-            session.is_open = false;
+            session.state = SessionState::Closed;
         }
     }
 

@@ -11,9 +11,25 @@ use super::report::AttemptReport;
 const PROOFS_OF_LIFE: u8 = 3;
 const MAX_CHALLENGERS: usize = 256;
 
+/// Why an agent is expected to turn up at another controller.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Absence {
+    /// It was asked to move. That takes one handshake, so work may start on its node meanwhile.
+    Moving,
+    /// The controller that holds its session is no longer heard.
+    Orphaned,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SessionState {
+    Open,
+    Away(Absence),
+    Closed,
+}
+
 pub struct Session {
     pub(super) inventory: Inventory,
-    pub(super) is_open: bool,
+    pub(super) state: SessionState,
     pub(super) results_epoch: Option<Epoch>,
     attempts: BTreeMap<AllocationId, Vec<AttemptReport>>,
     lost_in_silence: BTreeMap<AllocationId, Time>,
@@ -31,7 +47,7 @@ impl Session {
     pub(super) fn new(inventory: Inventory, lost_in_silence: BTreeMap<AllocationId, Time>) -> Self {
         Self {
             inventory,
-            is_open: true,
+            state: SessionState::Open,
             results_epoch: None,
             attempts: BTreeMap::new(),
             lost_in_silence,
@@ -43,8 +59,8 @@ impl Session {
         &self.inventory
     }
 
-    pub fn is_open(&self) -> bool {
-        self.is_open
+    pub fn state(&self) -> SessionState {
+        self.state
     }
 
     /// The epoch whose request for results the agent has answered. `None` if the agent keeps no results.

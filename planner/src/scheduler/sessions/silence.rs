@@ -27,6 +27,8 @@ pub struct SilenceTimers {
     /// For the nodes that are not silent.
     last_heard: BTreeMap<NodeName, Time>,
     by_last_heard: BTreeSet<(Time, NodeName)>,
+    /// Nodes whose agents have to dial again through no fault of theirs. None is silent before its time here.
+    awaited: BTreeMap<NodeName, Time>,
     silences: BTreeMap<NodeName, Silence>,
     /// When each node last came back from a silence.
     returned: BTreeMap<NodeName, Time>,
@@ -46,6 +48,7 @@ impl SilenceTimers {
             timeouts,
             last_heard: BTreeMap::new(),
             by_last_heard: BTreeSet::new(),
+            awaited: BTreeMap::new(),
             silences: BTreeMap::new(),
             returned: BTreeMap::new(),
             took_over: now,
@@ -94,6 +97,13 @@ impl SilenceTimers {
         self.by_last_heard.insert((self.now, node.clone()));
     }
 
+    /// It has no effect on a node that is silent already.
+    pub(super) fn wait_for(&mut self, node: &NodeName, patience: Span) {
+        if self.last_heard.contains_key(node) {
+            self.awaited.insert(node.clone(), self.now + patience);
+        }
+    }
+
     /// Returns how long ago the node was last heard.
     pub(super) fn begin_silence(&mut self, node: &NodeName, heartbeat_timeout: Span) -> Span {
         let unheard = self.last_heard(node).map_or(Span::ZERO, |heard| self.now.since(heard));
@@ -119,6 +129,7 @@ impl SilenceTimers {
 
     fn stop_timing(&mut self, node: &NodeName) {
         self.silences.remove(node);
+        self.awaited.remove(node);
         if let Some(time) = self.last_heard.remove(node) {
             self.by_last_heard.remove(&(time, node.clone()));
         }
@@ -148,12 +159,16 @@ impl SilenceTimers {
         self.returned.get(node).is_some_and(|&returned| self.now < returned + self.timeouts.silent_after)
     }
 
-    /// For a node with no session: whether an agent that followed the last leader may still be looking for this one.
+    fn is_awaited(&self, node: &NodeName) -> bool {
+        self.awaited.get(node).is_some_and(|&deadline| self.now < deadline)
+    }
+
+    /// For a node with no open session: whether the agent that last had one may still be looking for a controller.
     pub fn may_be_reconnecting(&self, node: &NodeName) -> bool {
         let agents = self.last_heard.len();
         let usual = self.timeouts.heartbeat_interval(agents) + self.timeouts.reconnect_spread(agents);
         // A takeover counts as a heartbeat from every node that was up.
-        self.was_heard_within(node, usual + RECONNECT_MARGIN)
+        self.was_heard_within(node, usual + RECONNECT_MARGIN) || self.is_awaited(node)
     }
 
     /// The nodes that have gone unheard for `silent_after`, and are not yet marked silent.
@@ -163,7 +178,7 @@ impl SilenceTimers {
         }
         let overdue =
             self.by_last_heard.iter().take_while(|(heard, _)| *heard + self.timeouts.silent_after <= self.now);
-        overdue.map(|(_, node)| node.clone()).collect()
+        overdue.filter(|(_, node)| !self.is_awaited(node)).map(|(_, node)| node.clone()).collect()
     }
 
     /// Each silent node, with how long it has gone unheard while a leader was listening.

@@ -8,3 +8,4 @@ mod hardware;
 mod lost_nodes;
 mod renewals;
 mod repair;
+mod sessions;
