@@ -6,6 +6,7 @@ use berth_daemon::metrics::Scrape;
 use berth_ledger::{AllocationDiff, EndState, ExceptionCause, State};
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 
 const END_STATES: [EndState; 6] = [
@@ -30,6 +31,7 @@ pub struct Counters {
     pub write_seconds: Histogram,
     pub turn_seconds: Histogram,
     pub refused_plans: Counter,
+    pub agent_sessions: Gauge,
     submitted: Counter,
     wait_seconds: Histogram,
     ended: CounterFamily,
@@ -66,6 +68,7 @@ impl Default for Counters {
             write_seconds: durations(),
             turn_seconds: durations(),
             refused_plans: Counter::default(),
+            agent_sessions: Gauge::default(),
             submitted: Counter::default(),
             wait_seconds: Histogram::new(WAIT_BUCKETS),
             ended: from_zero(&END_STATES.map(end_state_label)),
@@ -104,6 +107,7 @@ impl Counters {
         scrape.add("write_seconds", "From a write's arrival at the leader to its commit", self.write_seconds.clone());
         scrape.add("scheduler_turn_seconds", "Each turn of the scheduler's thread", self.turn_seconds.clone());
         scrape.add("refused_plans", "Committed plans that the ledger refused", self.refused_plans.clone());
+        scrape.add("agent_sessions", "Agents' sessions that this controller holds", self.agent_sessions.clone());
         scrape.add("allocations_submitted", "Allocations made while it led", self.submitted.clone());
         scrape.add("allocations_ended", "Allocations that ended while it led", self.ended.clone());
         scrape.add("job_wait_seconds", "From a flexible job's submission to its start", self.wait_seconds.clone());

@@ -10,6 +10,12 @@ listed! {
         ReplyLost,
         SessionBroken,
         SessionStalled,
+        /// What a follower and the leader say of sessions is held up.
+        LinkStalled,
+        /// A follower reaches no other controller, and its agents still reach it.
+        FollowerPartitioned,
+        /// It falls behind the log.
+        FollowerLagged,
         NodePartitioned,
         /// One node of a wide job is cut off for long.
         NodeLostUnderWork,

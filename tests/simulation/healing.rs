@@ -42,6 +42,7 @@ impl World {
     fn repair_everything(&mut self) {
         self.stage = Stage::Draining { since: self.now };
         for replica in 0..self.group.replicas.len() {
+            (self.group.holders[replica].cut_off_until, self.group.holders[replica].lags_until) = (0, 0);
             self.repair(Repair::MinorityClock(replica));
             self.repair(Repair::Controller(replica));
         }

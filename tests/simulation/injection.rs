@@ -80,6 +80,11 @@ impl World {
                 (0..self.nodes.len()).for_each(|node| self.reboot_node(node, end));
             }
             (Fault::ControllerRestarted, _) => self.crash_controller(replica, self.now + duration / 4),
+            (Fault::FollowerPartitioned, Some(_)) => return self.cut_off_follower(replica, end),
+            (Fault::FollowerLagged, _) if self.group.is_follower(replica) => {
+                self.group.holders[replica].lags_until = end;
+                self.delay_agents_of(replica, end);
+            }
             (Fault::SnapshotInstalled, Some(leader)) => return self.install_snapshot(leader, replica),
             (Fault::Restored, Some(leader)) => return self.back_up(leader, duration),
             (Fault::ClockSkewed, _) => self.group.replicas[replica].skew = self.rng.i64(-1500..=1500),

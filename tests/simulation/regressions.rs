@@ -107,8 +107,8 @@ fn a_restarted_agent_ignores_a_deposed_leaders_orders_from_before_its_job() {
         let job = world.start(Kind::StreamedJob, 1, 30_000, 5000);
         world.wait_until("it is launched", |world| world.seen(Seen::JobTasksLaunched) == 1);
         world.restart_agent(0);
+        assert!(earlier.index < world.nodes[0].newest_orders.index);
         world.apply_orders(0, earlier, world.nodes[0].host.since_boot(world.now));
-        assert_eq!(world.seen(Seen::OrdersOlderThanFollowed), 1);
         world.wait_for_end(job);
         assert_eq!(world.checker.gpus_used_to_completion(job), Some(1));
     });

@@ -98,9 +98,17 @@ pub enum Event {
     HeartbeatArrives(usize, Box<v1::Heartbeat>),
     ReplyArrives(usize, Box<v1::Reply>),
     /// A session that waited for its frozen controller goes on.
-    ServeSession(usize),
-    LeaderSeesClose(usize),
+    ReadSession(usize),
+    ControllerSeesClose(usize),
     AgentSeesClose(usize),
+    /// These four name a controller.
+    Tick(usize),
+    Relink(usize),
+    KeepUp(usize),
+    ServeRelay(usize),
+    /// These two name a link.
+    BatchArrives(usize),
+    LinkReplyArrives(usize),
     InjectFault,
     Repair(Repair),
     CheckProgress,
@@ -190,6 +198,7 @@ impl World {
         self.at(0, Event::Elect);
         (0..self.nodes.len()).for_each(|node| self.start_agent(node));
         (0..self.group.replicas.len()).for_each(|replica| self.at(0, Event::Follow(replica)));
+        (0..self.group.replicas.len()).for_each(|replica| self.at(0, Event::Tick(replica)));
         self.at(1500, Event::NewCall);
         self.at(4000, Event::InjectFault);
         self.at(0, Event::CheckProgress);
@@ -229,9 +238,15 @@ impl World {
             Event::Wake(node) => self.wake_if_due(node),
             Event::HeartbeatArrives(session, heartbeat) => self.heartbeat_arrives(session, *heartbeat),
             Event::ReplyArrives(session, reply) => self.reply_arrives(session, *reply),
-            Event::ServeSession(session) => self.serve_session(session),
-            Event::LeaderSeesClose(session) => self.leader_sees_close(session),
+            Event::ReadSession(session) => self.read_session(session),
+            Event::ControllerSeesClose(session) => self.controller_sees_close(session),
             Event::AgentSeesClose(session) => self.agent_sees_close(session),
+            Event::Tick(replica) => self.tick(replica),
+            Event::Relink(replica) => self.relink(replica),
+            Event::KeepUp(replica) => self.keep_up(replica),
+            Event::ServeRelay(replica) => self.serve_relay(replica),
+            Event::BatchArrives(link) => self.batch_arrives(link),
+            Event::LinkReplyArrives(link) => self.link_reply_arrives(link),
             Event::InjectFault => self.inject_random_fault(),
             Event::Repair(repair) => self.repair(repair),
             Event::CheckProgress => self.check_progress(),

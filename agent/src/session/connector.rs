@@ -80,7 +80,7 @@ impl Connector {
         }
     }
 
-    /// Keeps a session with the leader, whichever controller that is. Returns only an error that no retry can mend.
+    /// Keeps a session with one of the controllers. Returns only an error that no retry can mend.
     pub async fn run(mut self, stopping: watch::Receiver<bool>) -> Error {
         self.stopping = Some(stopping);
         let mut search = LeaderSearch::default();
@@ -185,13 +185,13 @@ impl Connector {
             Action::Warn(warning) => tracing::warn!("{warning}"),
             Action::MarkConnected => {
                 self.connected.send_replace(true);
-                tracing::info!("following the leader at {controller}");
+                tracing::info!("following the controller at {controller}");
             }
         }
     }
 }
 
-/// Why each controller has failed during one search for the leader. A search that lasts is logged once.
+/// Why each controller has failed during one search. A search that lasts is logged once.
 struct FailedTries {
     causes: BTreeMap<Address, String>,
     /// `None` once the warning has been logged.

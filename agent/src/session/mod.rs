@@ -1,4 +1,4 @@
-//! The agent's connection to the leader: heartbeats go out, and orders come back.
+//! The agent's connection to a controller: heartbeats go out, and orders come back.
 //!
 //! `protocol` makes every decision and does no I/O. `connector` runs it over gRPC.
 

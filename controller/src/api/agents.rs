@@ -1,12 +1,12 @@
-//! `berth.v1.Agents`: each agent's session with the leader, and its streams of output and input.
+//! `berth.v1.Agents`: each agent's session with this controller, and its streams of output and input.
 
 use berth_proto::v1;
 use berth_proto::v1::agents_server::Agents;
 use tonic::{Request, Response, Streaming};
 
 use super::auth::caller;
-use super::service::{ReplyStream, Route, RpcResult, Service};
-use crate::sessions::runtime::{not_leader, spawn_session};
+use super::service::{ReplyStream, RpcResult, Service};
+use crate::sessions::runtime::spawn_session;
 
 #[tonic::async_trait]
 impl Agents for Service {
@@ -15,11 +15,10 @@ impl Agents for Service {
     async fn session(&self, request: Request<Streaming<v1::Heartbeat>>) -> RpcResult<Self::SessionStream> {
         let peer_address = caller::connection(&request).from.ip().to_canonical().to_string();
         let (node, heartbeats) = (caller::agent(&request)?, request.into_inner());
-        let leadership = match self.route(false).await? {
-            Route::Here(leadership) => leadership,
-            Route::There(leader) => return Err(not_leader(Some(leader.address))),
-        };
-        let replies = spawn_session(self.controller.clone(), leadership, node, peer_address, heartbeats);
+        // This waits out an election, and says why if there is no leader to relay to.
+        self.route(false).await?;
+        self.sessions.await_touch().await;
+        let replies = spawn_session(self.controller.clone(), self.sessions.clone(), node, peer_address, heartbeats)?;
         Ok(Response::new(replies.into()))
     }
 

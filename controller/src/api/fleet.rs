@@ -30,7 +30,7 @@ impl Fleet for Service {
         };
         self.catch_up_unless(request.stale).await?;
         let page = self.read(move |reader| {
-            let load_of = |node: &NodeName| leadership.as_ref()?.sessions.get(node)?.load();
+            let load_of = |node: &NodeName| leadership.as_ref()?.sessions.load(node);
             Ok(list_nodes(reader.ledger(), &request, load_of, clocks::utc())?)
         });
         page.await.map(Response::new)

@@ -9,12 +9,13 @@ use openraft::raft::{AppendEntriesRequest, TransferLeaderRequest, VoteRequest};
 use tonic::{Request, Response, Status, Streaming};
 
 use super::auth::caller::require_controller;
-use super::service::{RpcResult, Service};
+use super::service::{ReplyStream, Route, RpcResult, Service};
 use crate::group::blocking;
 use crate::raft::integrity::MessageKind;
 use crate::schema::peer::peer_server::Peer;
 use crate::schema::peer::upgrade_server::Upgrade;
 use crate::schema::peer::{self, Checksum, Done, Header, Release};
+use crate::sessions::runtime::serve_link;
 use crate::storage::types::Snapshot;
 use crate::storage::{codec, image};
 
@@ -26,11 +27,12 @@ impl Service {
     /// Checks a call that asks a member for a service. Raft's own calls have a header, and go through `accept_header`.
     fn accept<T>(&self, request: Request<T>, target: impl FnOnce(&T) -> u64) -> Result<T, Status> {
         require_controller(&request)?;
-        let (id, target) = (self.controller.id, target(request.get_ref()));
-        if target != id {
-            return Err(Status::unavailable(format!("this is controller {id}, not {target}")));
-        }
-        Ok(request.into_inner())
+        self.check_target(target(request.get_ref())).map(|()| request.into_inner())
+    }
+
+    fn check_target(&self, target: u64) -> Result<(), Status> {
+        let id = self.controller.id;
+        if target == id { Ok(()) } else { Err(Status::unavailable(format!("this is controller {id}, not {target}"))) }
     }
 
     /// Checks one of Raft's calls. Returns its sender's id, and the message.
@@ -121,6 +123,7 @@ impl Peer for Service {
             snapshot.meta.last_log_id.map_or(0, |id| id.index)
         );
         let reply = self.controller.raft.install_full_snapshot(vote, snapshot).await.map_err(stopped)?;
+        self.sessions.with_relay(|relay, _| relay.wake_all());
         Ok(Response::new(peer::SnapshotResponse { vote: Some(reply.vote.into()), header: self.header(header.sender) }))
     }
 
@@ -166,6 +169,18 @@ impl Peer for Service {
         let request = self.accept(request, |request| request.target)?;
         self.rebuild_own_folder(request.by_operator).await?;
         Ok(Response::new(Done {}))
+    }
+
+    type RelayStream = ReplyStream<peer::RelayReply>;
+
+    async fn relay(&self, request: Request<Streaming<peer::RelayBatch>>) -> RpcResult<Self::RelayStream> {
+        require_controller(&request)?;
+        let mut batches = request.into_inner();
+        let first = batches.message().await?.unwrap_or_default();
+        self.check_target(first.target)?;
+        let Route::Here(leadership) = self.route(true).await? else { return Err(self.controller.no_leader()) };
+        let batches = tokio_stream::StreamExt::map_while(batches, Result::ok);
+        Ok(Response::new(serve_link(self.controller.clone(), leadership, first.sender, batches)))
     }
 
     async fn request_output(&self, request: Request<peer::RequestOutputRequest>) -> RpcResult<Done> {

@@ -19,6 +19,7 @@ use crate::group::Controller;
 use crate::leader::runtime::Leaderships;
 use crate::schema::peer::peer_server::PeerServer;
 use crate::schema::peer::upgrade_server::UpgradeServer;
+use crate::sessions::runtime::keep_relaying;
 use crate::settings::Limits;
 
 /// This is small because `Join` is open to anyone.
@@ -36,6 +37,7 @@ pub async fn serve(
     let service = Service::new(controller.clone(), leaderships, limits);
     let (mut feeder, fed) = (JoinSet::new(), service.clone());
     feeder.spawn_on(async move { fed.subscriptions.keep_feeding(&fed.controller.replica).await }, &client_runtime);
+    feeder.spawn(keep_relaying(service.sessions.clone(), controller.clone(), service.leaderships.clone()));
     let reflection = || {
         tonic_reflection::server::Builder::configure()
             .register_encoded_file_descriptor_set(DESCRIPTORS)

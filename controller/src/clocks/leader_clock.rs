@@ -3,6 +3,8 @@
 use berth_ledger::{ClockCount, ClockOffset, ClockState, Epoch, Span, Time, Window};
 use berth_planner::Scheduler;
 
+use crate::schema::peer::LeaderTime;
+
 /// The leader takes a turn at least twice a second, so this long without one is a fault.
 const STALL_TIMEOUT: Span = Span::from_secs(10);
 
@@ -35,6 +37,20 @@ impl LeaderClock {
         }
     }
 
+    /// Another controller's clock, which is taken to read `now` when this one's monotonic clock reads `monotonic`.
+    pub(crate) fn relayed(time: LeaderTime, now: Time, monotonic: Time) -> Self {
+        let (start, end) = (Time::from_millis(time.last_step_start), Time::from_millis(time.last_step_end));
+        Self {
+            now,
+            epoch: Epoch(time.epoch),
+            disputed: time.disputed,
+            offset: time.offset.unwrap_or_default().into(),
+            last_step: Window { start, end },
+            monotonic,
+            last_turn: monotonic,
+        }
+    }
+
     /// The same clock, at a later reading of the monotonic one.
     pub fn advanced_to(self, monotonic: Time) -> Self {
         Self { now: self.now + monotonic.since(self.monotonic), monotonic, ..self }
@@ -47,5 +63,19 @@ impl LeaderClock {
 
     pub fn is_stalled(self) -> bool {
         self.monotonic.since(self.last_turn) > STALL_TIMEOUT
+    }
+}
+
+impl From<LeaderClock> for LeaderTime {
+    fn from(LeaderClock { now, epoch, disputed, offset, last_step, .. }: LeaderClock) -> Self {
+        let (last_step_start, last_step_end) = (last_step.start.millis(), last_step.end.millis());
+        Self {
+            now: now.millis(),
+            epoch: epoch.0,
+            disputed,
+            offset: Some(offset.into()),
+            last_step_start,
+            last_step_end,
+        }
     }
 }

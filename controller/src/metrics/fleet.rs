@@ -36,7 +36,6 @@ struct FleetCounts {
     faulty: LabelledCounts,
     held: LabelledCounts,
     idle: LabelledCounts,
-    connected: u64,
 }
 
 fn state_label(state: node::State) -> String {
@@ -97,16 +96,14 @@ pub async fn report(controller: &Controller, leadership: &Leadership, scrape: &m
         let (ledger, mut fleet_counts) = (&committed.state.ledger, FleetCounts::default());
         NODE_STATES.iter().for_each(|&state| fleet_counts.nodes.add([("state", &state_label(state))], false));
         for node in ledger.fleet().nodes() {
-            let session = sessions.get(&node.spec.name);
-            fleet_counts.connected += u64::from(session.is_some());
-            let load = session.and_then(|session| session.load());
+            let load = sessions.load(&node.spec.name);
             fleet_counts.count(&v1::Node { load, ..describe_node(ledger, node) }, now);
         }
         Ok((fleet_counts, queue_counts(ledger)))
     });
     let (fleet_counts, (counts, oldest)) = read.await?;
 
-    scrape.gauge("agents_connected", "Agents that have a session with the leader", fleet_counts.connected);
+    scrape.gauge("agents_connected", "Agents that have a session, with any controller", leadership.sessions.count());
     scrape.gauges("nodes", "Nodes in each state", fleet_counts.nodes.0);
     scrape.gauges("node_not_up", "1 for each node that is not up", fleet_counts.nodes_not_up.0);
     scrape.gauges("node_faulty_gpus", "GPUs out of service, on each node that has any", fleet_counts.faulty.0);

@@ -25,7 +25,7 @@ fn what_is_past_todays_limits_applies_and_loads_and_is_not_admitted() {
     (node.spec.name, node.spec.partitions, node.spec.memory_mib) = (long(), labels(), 1 << 40);
     node.spec.gpus.clear();
     let inventory = v1::Inventory { hardware: Some((&node.spec).into()), ..Default::default() };
-    assert!(core::parse_inventory(&node.spec.name, inventory).is_err());
+    assert!(core::parse_inventory(&node.spec.name, 1, inventory).is_err());
 
     let sharing =
         Arc::new(SharingPolicy { accounts: [(long(), Account::default())].into(), ..SharingPolicy::default() });

@@ -5,3 +5,4 @@ mod failover;
 mod lost_nodes;
 mod restore;
 mod restore_commands;
+mod sessions;

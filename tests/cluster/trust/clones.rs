@@ -38,7 +38,7 @@ fn assert_finishes_once(cluster: &Cluster, job: u64, name: &str) {
 }
 
 fn session_count(agent: &Daemon) -> usize {
-    agent.log().matches("following the leader").count()
+    agent.log().matches("following the controller").count()
 }
 
 const CLONED: &str = "two agents claim node n1 with clones of one data folder";

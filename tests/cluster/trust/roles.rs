@@ -124,6 +124,7 @@ const TABLE: &[Row] = &[
     ("berth.raft.Peer/TakeOver", CONTROLLER, &[Unavailable], empty),
     ("berth.raft.Peer/ProbeLeader", CONTROLLER, &[Unavailable], empty),
     ("berth.raft.Peer/ReadIndex", CONTROLLER, &[Unavailable], empty),
+    ("berth.raft.Peer/Relay", CONTROLLER, &[Unavailable], empty),
     ("berth.raft.Peer/RequestOutput", CONTROLLER, &[Unavailable], empty),
     ("berth.raft.Peer/Record", CONTROLLER, &[Unavailable], empty),
     ("berth.raft.Peer/NoteHolder", CONTROLLER, &[Unavailable], empty),

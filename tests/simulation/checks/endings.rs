@@ -104,7 +104,8 @@ impl Checker {
     pub(super) fn follow(&mut self, before: &Allocation, action: &Action, by_request: bool) {
         let key = key_of(before).expect("it has started");
         let attempt = &self.attempts[&key];
-        let was_cut_off = self.nodes_of(attempt).any(|node| self.was_recently_cut_off(node));
+        let was_cut_off =
+            self.nodes_of(attempt).any(|node| self.was_recently_cut_off(node) || self.was_recently_delayed(node));
         let is_closed = |id| self.ledger.allocation(id).is_none_or(|reservation| reservation.outcome().is_some());
         let is_excused = |outcome: &Outcome| {
             by_request

@@ -21,6 +21,14 @@ impl Checker {
         self.nodes[node].cut_off_until = self.nodes[node].cut_off_until.max(Some(until));
     }
 
+    pub fn delay(&mut self, node: usize, until: Millis) {
+        self.nodes[node].delayed_until = self.nodes[node].delayed_until.max(Some(until));
+    }
+
+    pub(super) fn was_recently_delayed(&self, node: usize) -> bool {
+        self.nodes[node].delayed_until.is_some_and(|until| until + TIME_TO_RECONNECT >= self.decided)
+    }
+
     pub(super) fn was_recently_cut_off(&self, node: usize) -> bool {
         self.nodes[node].cut_off_until.is_some_and(|until| until + TIME_TO_RECONNECT >= self.decided)
     }

@@ -15,6 +15,8 @@ pub enum Violation {
     SharedGpu,
     LaunchedTwice,
     UncommittedLaunch,
+    /// A controller gave an agent older orders than it has followed.
+    StaleOrders,
     /// G6
     Disturbed,
     /// A restored ledger has not taken in what its nodes know.

@@ -6,7 +6,8 @@ use berth_agent::reconciler::{NodeStatus, OrdersVersion, Reconciler};
 use berth_agent::session::{Action, KnownCluster, NodeSnapshot, Session};
 use berth_proto::v1;
 
-use super::network::To;
+use super::network::{MAX_SILENCE, To};
+use crate::checks::Violation;
 use crate::faults::{Fault, Repair};
 use crate::node::{Agent, GpuTrouble, NodeEvent};
 use crate::stats::Seen;
@@ -32,6 +33,7 @@ impl World {
             cluster: KnownCluster::new(version.epoch, Vec::new()),
             session: None,
             next_dial: self.now,
+            next_controller: None,
         });
         self.wake(number);
     }
@@ -62,11 +64,16 @@ impl World {
         let Some(Agent { session: Some((_, session)), cluster, .. }) = &mut node.agent else { return };
         let has_orders = reply.orders.is_some();
         let actions =
-            session.on_reply(node.host.since_boot(self.now), cluster, reply).expect("the leader answers in turn");
+            session.on_reply(node.host.since_boot(self.now), cluster, reply).expect("the controller answers in turn");
         for action in actions {
             match action {
                 Action::RecordClock(count) => self.nodes[number].boot_record.tell(Some(count), self.now),
-                Action::ApplyOrders { orders, asked } => self.apply_orders(number, orders, asked),
+                Action::ApplyOrders { orders, asked } => {
+                    if (OrdersVersion { epoch: orders.epoch, index: orders.index }) < self.nodes[number].newest_orders {
+                        self.checker.violation(Violation::StaleOrders, format!("n{number}, at index {}", orders.index));
+                    }
+                    self.apply_orders(number, orders, asked);
+                }
                 // The rest concern what is not simulated: output, the members' addresses, the log and GPU health
                 // checks.
                 _ => {}
@@ -88,7 +95,6 @@ impl World {
         let agent = node.agent.as_mut().expect("it has a session");
         trace!(self, "n{number} is ordered: {}", crate::describe::orders(&orders));
         let version = OrdersVersion { epoch: orders.epoch, index: orders.index };
-        self.stats.see_if(version < node.newest_orders, Seen::OrdersOlderThanFollowed);
         if version >= node.newest_orders {
             self.checker.check_ends_are_kept(&orders, &agent.status.report);
             node.newest_orders = version;
@@ -175,7 +181,8 @@ impl World {
     }
 
     fn try_to_dial(&mut self, number: usize) {
-        let opened = if self.nodes[number].partitioned_until <= self.now { self.dial(number) } else { None };
+        let first = self.nodes[number].agent.as_mut().and_then(|agent| agent.next_controller.take());
+        let opened = if self.nodes[number].partitioned_until <= self.now { self.dial(number, first) } else { None };
         let node = &mut self.nodes[number];
         let agent = node.agent.as_mut().expect("it is alive");
         agent.next_dial = self.now + DIAL_INTERVAL;
@@ -192,13 +199,16 @@ impl World {
         let clock_count = node.boot_record.count(self.now);
         let snapshot = NodeSnapshot { inventory, status: status.clone(), clock_count, ..Default::default() };
         let heartbeat = session.heartbeat(node.host.since_boot(self.now), cluster, snapshot);
-        let session = *session_number;
+        let (was_answered, session) = (session.was_answered(), *session_number);
+        if !was_answered && self.is_with_troubled_follower(session) {
+            self.checker.cut_off(number, self.now + MAX_SILENCE);
+        }
         if self.is_with_deposed_leader(session) {
             self.checker.cut_off(number, self.now);
         }
         if let Some(report) = &heartbeat.report {
             trace!(self, "n{number} reports in session {session}: {}", crate::describe::report(report));
         }
-        self.carry(session, To::Leader, Event::HeartbeatArrives(session, Box::new(heartbeat)));
+        self.carry(session, To::Controller, Event::HeartbeatArrives(session, Box::new(heartbeat)));
     }
 }

@@ -16,7 +16,8 @@ impl World {
         if self.group.leading.is_some() || self.group.clock_sample(0, self.now).is_none() {
             return;
         }
-        let is_free = |&replica: &usize| !self.group.replicas[replica].down && self.group.leader_on(replica).is_none();
+        let is_free =
+            |&replica: &usize| self.group.is_follower(replica) && self.group.holders[replica].cut_off_until <= self.now;
         match self.rng.choice(Vec::from_iter((0..self.group.replicas.len()).filter(is_free))) {
             Some(replica) => self.take_over(replica, VecDeque::new()),
             None => self.after(200..=900, Event::Elect),
@@ -42,6 +43,7 @@ impl World {
         self.group.leading = Some(number);
         self.checker.leader_is_steady_from(self.now);
         self.schedule_turn(number, self.now);
+        (0..self.group.replicas.len()).for_each(|replica| self.after(0..=30, Event::Relink(replica)));
     }
 
     pub fn restart_leadership(&mut self, number: usize) {
@@ -70,8 +72,8 @@ impl World {
         if self.group.leading == Some(number) {
             self.depose(0);
         }
-        if self.group.leaders[number].take().is_some() {
-            self.close_sessions_of(number);
+        if let Some(retired) = self.group.leaders[number].take() {
+            self.close_links(retired.links);
         }
     }
 
@@ -81,6 +83,7 @@ impl World {
         }
         let lost_quorum = self.group.leading.filter(|_| self.group.clock_sample(0, self.now).is_none());
         self.group.leader_on(replica).into_iter().chain(lost_quorum).for_each(|leader| self.retire(leader));
+        self.lose_holder(replica);
         let restart = until + self.rng.u64(..500);
         self.at(restart, Event::Repair(Repair::Controller(replica)));
     }

@@ -70,7 +70,10 @@ impl World {
         }
         self.spread_time(number);
         if has_proposed && self.setup.start_before_commit {
-            (0..self.nodes.len()).for_each(|node| self.wake_session_of(number, node));
+            for replica in 0..self.group.holders.len() {
+                self.group.holders[replica].relay.wake_all();
+                self.serve_relay(replica);
+            }
         }
         if has_proposed && self.group.leading == Some(number) {
             self.inject_with_entries_in_flight();
@@ -79,7 +82,7 @@ impl World {
 
     fn handle_output(&mut self, number: usize, output: TurnOutput<ReplyTo>, step_before: Window) {
         match output {
-            TurnOutput::Session(session, event) => self.on_session_event(session.0 as usize, event),
+            TurnOutput::Session(session, event) => self.on_session_event(session, event),
             TurnOutput::Decided(clock) => self.group.leader(number).clock = clock,
             TurnOutput::Log(line) => {
                 trace!(self, "leader {number}: {line}");
@@ -116,12 +119,12 @@ impl World {
             ReplyTo::Call(call) if matches!(self.calls[call].op, Op::AcceptTime) => {
                 self.checker.time_was_accepted(clock.now);
             }
-            ReplyTo::Session(session) => {
-                let end = &mut self.sessions[session].leader_end;
-                let has_vouched = std::mem::take(&mut end.has_clock_count) && clock.last_step != step_before;
-                self.stats.see_if(has_vouched, Seen::OutagesVouchedForByNodes);
-                let was_heard = reply.result.is_ok() && !end.is_closed && self.group.leading == Some(number);
-                if let Some(report) = end.new_report.take().filter(|_| was_heard) {
+            ReplyTo::News(news) => {
+                let news = &mut self.group.news[news];
+                self.stats
+                    .see_if(news.has_clock_count && clock.last_step != step_before, Seen::OutagesVouchedForByNodes);
+                let was_heard = reply.result.is_ok() && self.group.leading == Some(number);
+                if let Some(report) = news.report.take().filter(|_| was_heard) {
                     self.checker.report_was_heard(&report, self.group.leader(number).core.view(), clock.now);
                 }
             }
@@ -136,9 +139,8 @@ impl World {
             (ReplyTo::Call(call), result) => self.finish_call(number, call, result),
             (ReplyTo::RequeueBarrier(call), Some(_)) => self.send_command(number, call),
             (ReplyTo::RequeueBarrier(call), None) => self.finish_call(number, call, None),
-            (ReplyTo::Session(session), Some(result)) => self.on_leader_result(session, result.map(drop)),
-            (ReplyTo::Session(session), None) => self.end_session(session),
-            (ReplyTo::Nobody, _) => {}
+            (ReplyTo::News(news), Some(result)) => self.answer_news(number, news, result.map(drop)),
+            (ReplyTo::News(_), None) | (ReplyTo::Nobody, _) => {}
         }
     }
 

@@ -73,8 +73,11 @@ impl World {
         let replica = self.group.leader(number).replica;
         let effects = self.apply_next(replica);
         self.group.leader(number).core.share_committed(&effects.events);
-        for name in &effects.nodes_to_tell {
-            self.wake_session_of(number, self.checker.node_number(name));
+        self.serve_relay(replica);
+        for follower in 0..self.group.holders.len() {
+            if follower != replica && !self.group.holders[follower].sessions.is_empty() {
+                self.after(1..=8, Event::KeepUp(follower));
+            }
         }
         effects.declined
     }
@@ -83,6 +86,7 @@ impl World {
         while self.group.replicas[replica].applied < index {
             self.apply_next(replica);
         }
+        self.serve_relay(replica);
     }
 
     /// The first replica to apply a proposal shows it to the checker. All others must write the same rows.
@@ -90,6 +94,7 @@ impl World {
         let replica = &mut self.group.replicas[number];
         let (index, slot) = (replica.applied + 1, &mut self.group.log[replica.applied]);
         let mut effects = replica.apply(&slot.proposal.bytes);
+        effects.nodes_to_tell.iter().for_each(|node| self.group.holders[number].relay.wake(node));
         match &slot.rows {
             Some(rows) if *rows == effects.rows => {}
             Some(_) => {
@@ -111,9 +116,20 @@ impl World {
         effects
     }
 
-    /// A follower lags by a random amount. A deposed leader gets no entries, or it would know that it is deposed.
+    /// A deposed leader gets no entries, or it would know that it is deposed.
+    fn gets_entries(&self, replica: usize) -> bool {
+        self.group.is_follower(replica) && self.group.holders[replica].cut_off_until <= self.now
+    }
+
+    pub fn keep_up(&mut self, replica: usize) {
+        if self.gets_entries(replica) && self.group.holders[replica].lags_until <= self.now {
+            self.catch_up(replica, self.group.log.len());
+        }
+    }
+
+    /// Even a follower that lags applies some entries now and then.
     pub fn follow(&mut self, replica: usize) {
-        if !self.group.replicas[replica].down && self.group.leader_on(replica).is_none() {
+        if self.gets_entries(replica) {
             let index = self.rng.usize(self.group.replicas[replica].applied..=self.group.log.len());
             self.catch_up(replica, index);
         }
@@ -122,10 +138,12 @@ impl World {
 
     pub fn install_snapshot(&mut self, leader: usize, follower: usize) -> bool {
         let source = self.group.leader(leader).replica;
-        let is_follower = !self.group.replicas[follower].down && self.group.leader_on(follower).is_none();
+        let is_follower = self.gets_entries(follower);
         if is_follower {
-            let [source, follower] = self.group.replicas.get_disjoint_mut([source, follower]).expect("they are two");
-            follower.install(source);
+            let [source, target] = self.group.replicas.get_disjoint_mut([source, follower]).expect("they are two");
+            target.install(source);
+            self.group.holders[follower].relay.wake_all();
+            self.serve_relay(follower);
         }
         is_follower
     }

@@ -6,6 +6,7 @@ mod agents;
 mod calls;
 mod elections;
 mod leader;
+mod links;
 mod log;
 mod network;
 mod restore;

@@ -1,11 +1,13 @@
 //! The group as a whole: its log, its replicas and its leaders.
 
 use berth_controller::LeaderClock;
+use berth_controller::sessions::core::Relay;
 use berth_controller::state::RowChange;
 use berth_ledger::{Span, Time};
 use berth_planner::{ClockReading, ClockSample, LivenessTimeouts};
 use fastrand::Rng;
 
+use super::holder::{Holder, Link, News};
 use super::leader::{Leader, Proposal};
 use super::replica::Replica;
 use crate::time::{FIRST_UTC, Millis};
@@ -19,6 +21,10 @@ pub struct Slot {
 pub struct Group {
     pub log: Vec<Slot>,
     pub replicas: Vec<Replica>,
+    /// One for each replica.
+    pub holders: Vec<Holder>,
+    pub links: Vec<Link>,
+    pub news: Vec<News>,
     /// One for each time that a controller has taken over, until it is retired.
     pub leaders: Vec<Option<Leader>>,
     /// The one whose proposals can commit.
@@ -31,18 +37,21 @@ pub struct Group {
 impl Group {
     pub fn new(rng: &mut Rng) -> Self {
         let size = [1, 3, 3, 3, 3, 3, 3, 5][rng.usize(..8)];
+        let timeouts = LivenessTimeouts {
+            silent_after: Span::from_secs(rng.u64(8..=15)),
+            dead_after: Span::from_secs([8, 15, 20, 300][rng.usize(..4)]),
+            max_outage: Span::from_secs(3600),
+        };
         Self {
             log: Vec::new(),
             replicas: (0..size).map(|_| Replica::new()).collect(),
+            holders: (0..size).map(|_| Holder::new(timeouts, rng)).collect(),
+            links: Vec::new(),
+            news: Vec::new(),
             leaders: Vec::new(),
             leading: None,
             common_step: 0,
-
-            timeouts: LivenessTimeouts {
-                silent_after: Span::from_secs(rng.u64(8..=15)),
-                dead_after: Span::from_secs([8, 15, 20, 300][rng.usize(..4)]),
-                max_outage: Span::from_secs(3600),
-            },
+            timeouts,
         }
     }
 
@@ -61,6 +70,21 @@ impl Group {
     pub fn leader_clock(&self, leader: usize, now: Millis) -> LeaderClock {
         let Leader { clock, replica, .. } = self.leaders[leader].as_ref().expect("it has not retired");
         clock.advanced_to(monotonic(*replica, now))
+    }
+
+    /// With what its controller's monotonic clock reads at `now`.
+    pub fn relay(&mut self, replica: usize, now: Millis) -> (&mut Relay, Time) {
+        (&mut self.holders[replica].relay, monotonic(replica, now))
+    }
+
+    /// When the controller's process goes on, if it is frozen.
+    pub fn thaw_of(&self, replica: usize, now: Millis) -> Option<Millis> {
+        let leader = self.leaders[self.leader_on(replica)?].as_ref()?;
+        Some(leader.frozen_until).filter(|&thaw| thaw > now)
+    }
+
+    pub fn is_follower(&self, replica: usize) -> bool {
+        !self.replicas[replica].down && self.leader_on(replica).is_none()
     }
 
     pub fn live_leaders(&self) -> Vec<usize> {

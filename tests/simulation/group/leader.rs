@@ -1,6 +1,6 @@
 //! The product's leader and commit queue, and the channels and timers that a controller puts around them.
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::rc::Rc;
 
 use berth_controller::LeaderClock;
@@ -25,7 +25,7 @@ pub enum ReplyTo {
     Call(usize),
     /// A requeue, which reads the history only once all that came before it is committed.
     RequeueBarrier(usize),
-    Session(usize),
+    News(usize),
     Nobody,
 }
 
@@ -39,8 +39,8 @@ pub struct Leader {
     pub inbox: VecDeque<Request<ReplyTo>>,
     pub next_turn: Millis,
     pub frozen_until: Millis,
-    /// The session that the core last opened for each node.
-    pub sessions: BTreeMap<usize, usize>,
+    /// The links that it serves.
+    pub links: BTreeSet<usize>,
     /// A controller takes requeues one at a time.
     pub is_requeueing: bool,
     /// All that the core has proposed. The commit queue names them by their bytes.
@@ -61,7 +61,7 @@ impl Leader {
             inbox: VecDeque::new(),
             next_turn: Millis::MAX,
             frozen_until: now,
-            sessions: BTreeMap::new(),
+            links: BTreeSet::new(),
             is_requeueing: false,
             proposals: HashMap::new(),
             in_flight,

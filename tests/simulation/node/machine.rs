@@ -32,6 +32,8 @@ pub struct Agent {
     pub session: Option<(usize, Session)>,
     /// When it next tries for a session, if it has none.
     pub next_dial: Millis,
+    /// Where it has been asked to go.
+    pub next_controller: Option<usize>,
 }
 
 impl Node {

@@ -22,7 +22,7 @@ const MAX_SEARCH_SPREAD: Duration = Duration::from_secs(600);
 pub struct KnownCluster {
     /// The highest epoch of any orders.
     pub epoch: u64,
-    /// The group's members, as a leader last listed them.
+    /// The group's members, in the order in which the last controller said to try them.
     pub controllers: Vec<Address>,
     /// The last reply said that this node's clock is wrong.
     clock_is_skewed: bool,
@@ -65,13 +65,13 @@ pub enum Action {
     ClearGpuFault(String),
     /// Log this for the operator.
     Warn(String),
-    /// This was the session's first reply, so its controller is the leader.
+    /// This was the session's first reply, so a leader has admitted it.
     MarkConnected,
 }
 
 pub struct Session {
     timer: HeartbeatTimer,
-    /// Over how long the agents spread their search for the next leader, as this one has asked.
+    /// Over how long the agents spread their search for the next controller, as this one has asked.
     search_spread: Duration,
     last_sequence: u64,
     /// The sequence number and sending time of each heartbeat, from the last one that was answered onward.
@@ -202,7 +202,7 @@ impl Session {
         Ok(actions)
     }
 
-    /// Returns when that heartbeat was sent. It stays on record, because the leader answers it again with new orders.
+    /// Returns when that heartbeat was sent. It stays on record, because the controller answers it again with new orders.
     fn mark_answered(&mut self, sequence: u64) -> Result<Duration, SessionError> {
         let position = self.sent.iter().position(|&(sent, _)| sent == sequence).ok_or(SessionError::OutOfTurn)?;
         let (_, sent_at) = self.sent[position];

@@ -15,18 +15,18 @@ const MAX_PAUSE: Duration = Duration::from_secs(1);
 /// The spread for an agent that has not yet heard how large the fleet is.
 const ASSUMED_SPREAD: Duration = Duration::from_secs(10);
 
-/// Tries all of the controllers in rounds, until one answers as the leader.
+/// Tries all of the controllers in rounds, until one takes the session.
 #[derive(Default)]
 pub struct LeaderSearch {
     untried: VecDeque<Address>,
     tried: Vec<Address>,
     /// It is tried last, since it may be frozen.
-    last_leader: Option<Address>,
+    last_left: Option<Address>,
     /// The wait before the next round. There is none before the first.
     pause: Duration,
     /// The wait before the next try.
     delay: Duration,
-    /// Over how long the last leader asked its agents to spread their search.
+    /// Over how long the last controller asked its agents to spread their search.
     spread: Option<Duration>,
     /// It grows while controllers are too busy to answer, since a fleet that dials again at once keeps them busy.
     back_off: Duration,
@@ -46,7 +46,7 @@ impl LeaderSearch {
         self.pause = (self.pause * 3 / 2).clamp(FIRST_PAUSE, MAX_PAUSE);
         let mut seen = BTreeSet::new();
         self.untried = known.into_iter().filter(|&address| seen.insert(address)).cloned().collect();
-        self.untried.make_contiguous().sort_by_key(|address| Some(address) == self.last_leader.as_ref());
+        self.untried.make_contiguous().sort_by_key(|address| Some(address) == self.last_left.as_ref());
         self.tried.clear();
     }
 
@@ -54,10 +54,12 @@ impl LeaderSearch {
     pub fn on_session_end(&mut self, now: Duration, controller: Address, session: &Session, why: &Status, jitter: f64) {
         let lasted_long = session.age(now) > MAX_PAUSE;
         if session.was_answered() {
-            self.last_leader = Some(controller.clone());
+            self.last_left = Some(controller.clone());
             self.spread = Some(session.search_spread());
             self.back_off = Duration::ZERO;
             self.delay = session.search_spread().mul_f64(jitter);
+            // The order in which to try them may have changed since this round began.
+            self.untried.clear();
             self.tried.clear();
             // A session that breaks at once, again and again, must not be retried at full speed.
             if lasted_long {
@@ -68,15 +70,15 @@ impl LeaderSearch {
             self.delay = self.back_off.mul_f64(jitter);
         }
         self.tried.push(controller);
-        if let Some(leader) = leader_hint(why).filter(|leader| !self.tried.contains(leader)) {
-            self.untried.retain(|address| *address != leader);
-            self.untried.push_front(leader);
+        if let Some(named) = hint(why).filter(|named| !self.tried.contains(named)) {
+            self.untried.retain(|address| *address != named);
+            self.untried.push_front(named);
         }
     }
 }
 
-/// A follower that refuses a session names the leader, if it knows it.
-fn leader_hint(status: &Status) -> Option<Address> {
+/// The controller that the agent is asked to move to. A follower of release 0.1.0 takes no session, and names the leader.
+fn hint(status: &Status) -> Option<Address> {
     let (_, metadata) = refusal::details(status);
     metadata.get("leader")?.parse().ok()
 }

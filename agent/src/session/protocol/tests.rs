@@ -52,7 +52,7 @@ fn a_shutdown_is_confirmed_only_by_the_reply_to_a_heartbeat_that_told_of_it() {
 }
 
 #[test]
-fn a_leader_is_left_once_its_reply_is_two_seconds_late() {
+fn a_controller_is_left_once_its_reply_is_two_seconds_late() {
     let (mut session, mut cluster) = (Session::new(at(0)), KnownCluster::default());
     session.heartbeat(at(0), &cluster, NodeSnapshot::default());
     session.on_reply(at(10), &mut cluster, reply_to(1)).unwrap();
@@ -63,19 +63,19 @@ fn a_leader_is_left_once_its_reply_is_two_seconds_late() {
 }
 
 #[test]
-fn the_search_follows_a_hint_and_spreads_its_tries_after_losing_a_leader() {
+fn the_search_follows_a_hint_and_spreads_its_tries_after_losing_a_controller() {
     let known: [Address; 3] = ["127.0.0.1:1", "127.0.0.1:2", "127.0.0.1:3"].map(|address| address.parse().unwrap());
-    let [first, second, third] = known.clone();
+    let [first, _, third] = known.clone();
     let (mut search, mut cluster) = (LeaderSearch::default(), KnownCluster::default());
     assert_eq!(search.next(&known), Some((first.clone(), at(0))));
 
     let hint = Reason::NotLeader.status_with_metadata("ask another", [("leader", third.to_string())]);
-    search.on_session_end(at(5), first, &Session::new(at(0)), &hint, 0.5);
+    search.on_session_end(at(5), first.clone(), &Session::new(at(0)), &hint, 0.5);
     assert_eq!(search.next(&known), Some((third.clone(), at(0))));
 
     let mut session = Session::new(at(5));
     session.heartbeat(at(5), &cluster, NodeSnapshot::default());
     session.on_reply(at(10), &mut cluster, v1::Reply { search_spread_ms: 4000, ..reply_to(1) }).unwrap();
     search.on_session_end(at(9000), third, &session, &Status::unavailable("it died"), 0.5);
-    assert_eq!(search.next(&known), Some((second, at(2000))));
+    assert_eq!(search.next(&known), Some((first, at(2020))));
 }

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use super::recovery::SessionError;
 
-/// The time between heartbeats, until the leader asks for a longer one.
+/// The time between heartbeats, until the controller asks for a longer one.
 const MIN_INTERVAL: Duration = Duration::from_secs(1);
-/// The leader closes a session after twice this time without a heartbeat.
+/// A controller closes a session after twice this time without a heartbeat.
 const MAX_INTERVAL: Duration = Duration::from_secs(5);
 /// How late a reply may be.
 const REPLY_GRACE: Duration = Duration::from_secs(2);

@@ -100,12 +100,11 @@ impl Service {
         });
     }
 
-    /// Only the leader has a session with the agent.
+    /// Only the leader knows which controller holds the agent's session.
     pub async fn ask_agent(&self, node: NodeName, request: v1::OutputRequest, forwarded: bool) -> Result<(), Status> {
         match self.route(forwarded).await? {
             Route::Here(leadership) => {
-                let session = leadership.sessions.get(&node).ok_or_else(|| unreachable(&node))?;
-                session.output_requests.try_send(request).map_err(|_| unreachable(&node))
+                leadership.sessions.request_output(&node, request).then_some(()).ok_or_else(|| unreachable(&node))
             }
             Route::There(leader) => {
                 let request =

@@ -11,6 +11,7 @@ use super::subscriptions::Subscriptions;
 use crate::api::auth::Allowances;
 use crate::group::Controller;
 use crate::leader::runtime::Leaderships;
+use crate::sessions::runtime::HeldSessions;
 use crate::settings::Limits;
 
 pub type RpcResult<T> = Result<tonic::Response<T>, Status>;
@@ -20,6 +21,7 @@ pub type ReplyStream<T> = tokio_stream::wrappers::ReceiverStream<Result<T, Statu
 pub struct Service {
     pub controller: Arc<Controller>,
     pub leaderships: Leaderships,
+    pub sessions: Arc<HeldSessions>,
     pub allowances: Arc<Allowances>,
     pub pending_relays: Arc<PendingRelays>,
     pub subscriptions: Arc<Subscriptions>,
@@ -30,6 +32,7 @@ pub struct Service {
 impl Service {
     pub fn new(controller: Arc<Controller>, leaderships: Leaderships, limits: Limits) -> Self {
         Self {
+            sessions: Arc::new(HeldSessions::new(&controller)),
             controller,
             leaderships,
             allowances: Arc::new(Allowances::new(limits)),

@@ -10,6 +10,7 @@
 mod agents;
 mod command;
 mod commit_queue;
+mod moves;
 mod turn;
 mod user_lines;
 mod users;
@@ -17,5 +18,6 @@ mod users;
 pub use agents::{AgentCommand, AgentNews, SessionEvent, SessionId};
 pub use command::{Command, Reply, Request};
 pub use commit_queue::{CommitAction, CommitError, CommitItem, CommitQueue, CommitResult};
+pub use moves::{Followers, LinkId};
 pub use turn::{Leader, MAX_COMMANDS_PER_TURN, TurnOutput};
 pub use users::{DependencyResults, Outcome, UserCommand};

@@ -40,6 +40,14 @@ pub struct Leadership {
     pub inherited_nodes: usize,
 }
 
+pub struct AgentReply(oneshot::Receiver<Reply<()>>);
+
+impl AgentReply {
+    pub async fn result(self) -> Result<Result<(), SchedulerError>, Status> {
+        Ok(self.0.await.map_err(|_| lost_leadership())?.result.map(drop))
+    }
+}
+
 fn lost_leadership() -> Status {
     Reason::NoQuorum.status("the leader changed while it was answering")
 }
@@ -66,8 +74,12 @@ impl Leadership {
         }
     }
 
-    pub async fn execute_for_agent(&self, command: Box<AgentCommand>) -> Result<Result<(), SchedulerError>, Status> {
-        Ok(self.call(&self.agent_requests, Command::Agent(command), None).await?.result.map(drop))
+    /// Returns once the command has its place in the queue, so that many can be under way and still keep their order.
+    pub async fn send_for_agent(&self, command: AgentCommand) -> Result<AgentReply, Status> {
+        let (reply_to, reply) = oneshot::channel();
+        let request = Request { command: command.into(), action: None, reply_to };
+        self.agent_requests.send(request).await.map_err(|_| lost_leadership())?;
+        Ok(AgentReply(reply))
     }
 
     async fn call(

@@ -8,7 +8,7 @@ mod session_links;
 mod stop_reason;
 mod term;
 
-pub use handle::{Leadership, Leaderships};
+pub use handle::{AgentReply, Leadership, Leaderships};
 pub use rejection::rejection_status;
-pub use session_links::SessionLink;
+pub use session_links::LinkEvent;
 pub use term::keep_leading;

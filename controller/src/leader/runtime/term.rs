@@ -5,11 +5,10 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use berth_ledger::NodeName;
 use futures::StreamExt;
 use openraft::async_runtime::WatchReceiver;
 use openraft::type_config::alias::CommittedLeaderIdOf;
-use tokio::sync::{broadcast, mpsc, watch};
+use tokio::sync::{mpsc, watch};
 use tokio::time::{sleep, timeout};
 
 use super::commit_loop;
@@ -19,7 +18,7 @@ use super::session_links::SessionLinks;
 use super::stop_reason::StopReason;
 use crate::clocks;
 use crate::group::Controller;
-use crate::leader::core::{CommitError, Leader};
+use crate::leader::core::{AgentCommand, CommitError, Followers, Leader};
 use crate::raft::integrity::Fitness;
 use crate::state::Proposer;
 use crate::storage::types::Types;
@@ -56,7 +55,6 @@ async fn lead(
     current: &watch::Sender<Option<Arc<Leadership>>>,
 ) -> Result<Infallible, StopReason> {
     let leader = take_over(controller).await?;
-    let nodes_to_tell = controller.replica.nodes_to_tell();
 
     let (user_sender, user_requests) = mpsc::channel(MAX_QUEUED_REQUESTS);
     let (agent_sender, agent_requests) = mpsc::channel(MAX_QUEUED_REQUESTS);
@@ -65,20 +63,20 @@ async fn lead(
     let (clock_sender, clock) = watch::channel(leader.clock());
     let (_alive_until_return, alive) = watch::channel(());
     let sessions = Arc::new(SessionLinks::default());
-    let leadership = Leadership {
+    let leadership = Arc::new(Leadership {
         user_requests: user_sender,
         agent_requests: agent_sender,
         alive,
         clock: clock.clone(),
         sessions: sessions.clone(),
         inherited_nodes: leader.inherited_nodes(),
-    };
+    });
     let scheduler_loop = SchedulerLoop {
         controller: controller.clone(),
         leader,
         agent_requests,
         user_requests,
-        sessions: sessions.clone(),
+        sessions,
         committed: controller.replica.events(),
         commit_items: commit_sender,
         clock: clock_sender,
@@ -86,7 +84,7 @@ async fn lead(
         applied,
     };
     scheduler_loop.spawn();
-    current.send_replace(Some(Arc::new(leadership)));
+    current.send_replace(Some(leadership.clone()));
     controller.set_leader_clock(Some(clock));
     controller.counters().leading.store(true, Ordering::Relaxed);
     tracing::info!("leading in term {}", term.term);
@@ -95,7 +93,7 @@ async fn lead(
         Err(reason) = commit_loop::run(&controller.raft, term, commit_items, applied_sender) => reason,
         reason = monitor_leadership(controller, term) => reason,
         unfit = controller.integrity.await_unfit() => unfit.into(),
-        never = wake_sessions(&sessions, nodes_to_tell) => match never {},
+        Err(reason) = keep_rebalancing(controller, &leadership) => reason,
     })
 }
 
@@ -159,12 +157,15 @@ async fn reason_to_hand_over(controller: &Controller) -> Option<&'static str> {
     }
 }
 
-async fn wake_sessions(sessions: &SessionLinks, mut nodes_to_tell: broadcast::Receiver<Vec<NodeName>>) -> Infallible {
+async fn keep_rebalancing(controller: &Controller, leadership: &Leadership) -> Result<Infallible, StopReason> {
     loop {
-        match nodes_to_tell.recv().await {
-            Ok(nodes) => sessions.wake(&nodes),
-            // The sender lives as long as the controller, so an error only means that some were missed.
-            Err(_) => sessions.wake_all(),
+        sleep(Duration::from_millis(Followers::REBALANCE_INTERVAL.millis())).await;
+        let room = leadership.sessions.room_of_followers(controller.id);
+        if !room.is_empty() {
+            let count = controller.membership().nodes().count().saturating_sub(1);
+            leadership
+                .send_for_agent(AgentCommand::Rebalance(Followers { leader: controller.id, count, room }))
+                .await?;
         }
     }
 }

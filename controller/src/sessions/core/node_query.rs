@@ -16,8 +16,9 @@ pub struct NodeQuery {
 }
 
 pub struct NodeState {
-    /// `None` if the ledger does not list the node.
-    pub(super) resumes: Option<Vec<Resume>>,
+    /// The session that speaks for the node. `None` if the ledger does not list the node.
+    pub(super) session: Option<u64>,
+    pub(super) resumes: Vec<Resume>,
     pub(super) orders: Option<CommittedOrders>,
 }
 
@@ -44,6 +45,7 @@ impl NodeQuery {
                 clash: condition.and_then(|condition| condition.clash.clone()),
             }),
         };
-        Ok(NodeState { resumes: condition.map(pending_resumes), orders })
+        let session = condition.map(|condition| condition.session);
+        Ok(NodeState { session, resumes: condition.map(pending_resumes).unwrap_or_default(), orders })
     }
 }

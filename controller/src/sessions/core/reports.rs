@@ -18,7 +18,7 @@ fn nonempty_text(text: String) -> Option<String> {
 }
 
 /// `node` is the name in the agent's certificate.
-pub fn parse_inventory(node: &NodeName, wire: v1::Inventory) -> Result<Inventory, InvalidMessage> {
+pub fn parse_inventory(node: &NodeName, session: u64, wire: v1::Inventory) -> Result<Inventory, InvalidMessage> {
     let spec = NodeSpec::try_from(required("hardware", wire.hardware)?)?;
     spec.validate().map_err(|cause| InvalidMessage::field(&format!("node {node}"), cause))?;
     if spec.name != *node {
@@ -28,7 +28,7 @@ pub fn parse_inventory(node: &NodeName, wire: v1::Inventory) -> Result<Inventory
     Ok(Inventory {
         machine: truncated(wire.machine),
         incarnation: wire.incarnation,
-        session: 0,
+        session,
         instance: truncated(wire.instance),
         earlier_instances: wire.earlier_instances.into_iter().take(256).map(truncated).collect(),
         spec,

@@ -155,12 +155,12 @@ impl Nemesis {
                 let logged = daemon.log().len();
                 self.workload.await_writes(self.rng.u64(1..20));
                 daemon.start();
-                eventually("the agent is back", || daemon.log()[logged..].contains("following the leader"));
+                eventually("the agent is back", || daemon.log()[logged..].contains("following the controller"));
             }
             Fault::AgentPartition => {
                 let follows = |testbed: &Testbed| {
                     let log = testbed.cluster.agents[agent].log();
-                    log.rfind("following the leader") > log.rfind("left the controller")
+                    log.rfind("following the controller") > log.rfind("left the controller")
                 };
                 eventually("the agent has a leader", || follows(&self.testbed));
                 self.partition(

@@ -98,6 +98,8 @@ pub struct NodeHistory {
     pub damaged_until: Option<Millis>,
     /// The end of the last fault that kept it from the leader.
     pub cut_off_until: Option<Millis>,
+    /// The end of the last fault of the controller that held its session. That is no excuse for calling it silent.
+    pub delayed_until: Option<Millis>,
     /// When the ledger last marked it silent, and when it last marked it lost.
     pub silent_since: Millis,
     pub lost_since: Millis,
