@@ -1,14 +1,16 @@
 //! Stand-ins for many agents, in one thread. Each has its own certificate and connection, and heartbeats and looks for
-//! the leader as the real one does. They only pretend to run jobs.
+//! a controller as the real one does. They only pretend to run jobs.
 
 use std::convert::Infallible;
 use std::fs;
+use std::ops::Range;
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread::JoinHandle;
 use std::time::{Duration, SystemTime};
 
-use berth_agent::session::{Action, KnownCluster, LeaderSearch, NodeSnapshot, Session};
+use berth_agent::session::{Action, ControllerSearch, KnownCluster, NodeSnapshot, Session};
 use berth_client::trust::{CertificateSigner, CertificateSpec, PrivateKey};
 use berth_client::{Address, Credentials, Identity, Role};
 use berth_harness::{Cluster, eventually};
@@ -29,25 +31,58 @@ pub fn file(nodes: usize) -> String {
 }
 
 pub struct StandInFleet {
-    size: usize,
     counts: Arc<SessionCounts>,
     stop: Option<(oneshot::Sender<()>, JoinHandle<()>)>,
 }
 
-#[derive(Default)]
 struct SessionCounts {
-    connected: AtomicUsize,
+    controllers: Vec<(Address, AtomicUsize)>,
     sessions: AtomicUsize,
 }
 
+impl SessionCounts {
+    fn held_by(&self, controller: &Address) -> &AtomicUsize {
+        &self.controllers.iter().find(|(address, _)| address == controller).expect("no member is added").1
+    }
+}
+
+#[derive(Default)]
+pub struct Census {
+    /// How many sessions the agents have opened so far.
+    pub sessions: usize,
+    /// How many each controller holds now.
+    pub held: Vec<usize>,
+}
+
+impl Census {
+    pub fn connected(&self) -> usize {
+        self.held.iter().sum()
+    }
+}
+
 impl StandInFleet {
-    /// Starts `size` agents, and returns once all are connected.
+    /// Starts `size` agents, and returns once all are connected and none is left on a leader that has followers.
     pub fn join(cluster: &Cluster, size: usize) -> Self {
-        let ca_key = PrivateKey::from_pem(&cluster.read("certs/ca.key")).unwrap();
-        let signer = CertificateSigner::new(&cluster.read("certs/ca.pem"), ca_key).unwrap();
-        let counts = Arc::<SessionCounts>::default();
-        let controllers: Vec<Address> = cluster.addresses().iter().map(|address| address.parse().unwrap()).collect();
-        let [ca, cert, key] = ["certs/ca.pem", "stand-in.pem", "stand-in.key"].map(|name| cluster.path(name));
+        let fleet = Self::start(&cluster.path(""), &cluster.addresses(), 0..size);
+        eventually("all agents are connected", || {
+            let census = fleet.census();
+            let share = size.div_ceil((census.held.len() - 1).max(1));
+            let is_shared = || census.held.iter().all(|&held| held <= share + (share / 10).max(16));
+            census.connected() == size && (census.held.len() == 1 || is_shared() && census.held[cluster.leader()] == 0)
+        });
+        fleet
+    }
+
+    /// Starts the agents that have these places in a fleet [`file`]. `folder` is the cluster's.
+    pub fn start(folder: &Path, controllers: &[String], places: Range<usize>) -> Self {
+        let read = |name: &str| fs::read_to_string(folder.join(name)).unwrap();
+        let ca_key = PrivateKey::from_pem(&read("certs/ca.key")).unwrap();
+        let signer = CertificateSigner::new(&read("certs/ca.pem"), ca_key).unwrap();
+        let controllers: Vec<Address> = controllers.iter().map(|address| address.parse().unwrap()).collect();
+        let held = controllers.iter().map(|address| (address.clone(), AtomicUsize::new(0))).collect();
+        let counts = Arc::new(SessionCounts { controllers: held, sessions: AtomicUsize::new(0) });
+        let [cert, key] = ["pem", "key"].map(|extension| folder.join(format!("stand-in-{}.{extension}", places.start)));
+        let ca = folder.join("certs/ca.pem");
         let agent = |spec: NodeSpec| {
             let private_key = PrivateKey::generate();
             let holder = Identity { role: Role::Agent, name: spec.name.to_string() };
@@ -65,7 +100,8 @@ impl StandInFleet {
                 booted: Instant::now(),
             }
         };
-        let agents: Vec<_> = berth_formats::fleet::parse(&file(size)).unwrap().nodes().map(agent).collect();
+        let agents: Vec<_> =
+            berth_formats::fleet::parse(&file(places.end)).unwrap().nodes().skip(places.start).map(agent).collect();
         let (stop, stopped) = oneshot::channel();
         let thread = std::thread::spawn(move || {
             load::runtime().block_on(async {
@@ -77,20 +113,12 @@ impl StandInFleet {
                 let _ = stopped.await;
             });
         });
-        let fleet = Self { size, counts, stop: Some((stop, thread)) };
-        fleet.await_sessions(size);
-        fleet
+        Self { counts, stop: Some((stop, thread)) }
     }
 
-    /// How many sessions the agents have opened so far.
-    pub fn sessions(&self) -> usize {
-        self.counts.sessions.load(Ordering::Relaxed)
-    }
-
-    /// Waits until `count` sessions have been opened, and all agents are connected.
-    pub fn await_sessions(&self, count: usize) {
-        let connected = || self.counts.connected.load(Ordering::Relaxed);
-        eventually("all agents are connected", || self.sessions() >= count && connected() == self.size);
+    pub fn census(&self) -> Census {
+        let held = self.counts.controllers.iter().map(|(_, held)| held.load(Ordering::Relaxed)).collect();
+        Census { sessions: self.counts.sessions.load(Ordering::Relaxed), held }
     }
 }
 
@@ -114,12 +142,12 @@ struct Agent {
 
 impl Agent {
     async fn run(mut self) {
-        let mut search = LeaderSearch::default();
+        let mut search = ControllerSearch::default();
         while let Some((controller, delay)) = search.next(&self.cluster.controllers) {
             sleep(delay).await;
             let mut session = Session::new(self.now());
             let Err(status) = self.run_session(&controller, &mut session).await;
-            self.counts.connected.fetch_sub(session.was_answered().into(), Ordering::Relaxed);
+            self.counts.held_by(&controller).fetch_sub(session.was_answered().into(), Ordering::Relaxed);
             search.on_session_end(self.now(), controller, &session, &status, fastrand::f64());
         }
     }
@@ -139,7 +167,7 @@ impl Agent {
                     for action in session.on_reply(self.now(), &mut self.cluster, reply)? {
                         match action {
                             Action::MarkConnected => {
-                                self.counts.connected.fetch_add(1, Ordering::Relaxed);
+                                self.counts.held_by(controller).fetch_add(1, Ordering::Relaxed);
                                 self.counts.sessions.fetch_add(1, Ordering::Relaxed);
                             }
                             Action::ApplyOrders { orders, .. } => {

@@ -5,6 +5,7 @@ mod churn;
 mod failover;
 mod figures;
 mod fleet;
+mod fleet_processes;
 mod grpc;
 mod heartbeats;
 mod jobs;
@@ -30,6 +31,7 @@ const PARTS: [(&str, fn()); 10] = [
     ("placement", placement::at_full_size),
     ("growth", placement::growth),
     ("heartbeats", heartbeats::measure),
+    ("fleet", heartbeats::large_fleet),
     ("backlog", backlog::measure),
     ("worst", worst::measure),
     ("churn", churn::measure),
@@ -37,6 +39,9 @@ const PARTS: [(&str, fn()); 10] = [
 
 fn main() -> ExitCode {
     let asked: Vec<_> = std::env::args().skip(1).collect();
+    if asked.first().is_some_and(|first| first == fleet_processes::ARGUMENT) {
+        return fleet_processes::serve(&asked[1..]);
+    }
     let names = PARTS.map(|(name, _)| name);
     let cases = Vec::from_iter(worst::case_names());
     let is_known = |name| names.contains(&name) || cases.contains(&name) && asked.iter().any(|part| part == "worst");

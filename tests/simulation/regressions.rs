@@ -262,3 +262,71 @@ fn a_cancel_with_many_dependents_takes_many_turns_and_one_long_turn_is_caught() 
     let violations = play(1, Setup { budget_ignored: true, ..Setup::default() }, script);
     assert!(matches!(violations[..], [(Violation::LongTurn, _)]), "{violations:?}");
 }
+
+/// Runs the script once the first node's agent is on a follower, which it is given. A group of one has none.
+fn with_agent_on_follower(script: impl Fn(&mut World, usize)) {
+    scenario(|world| {
+        let holder = |world: &World| {
+            let (number, session) = world.nodes[0].agent.as_ref()?.session.as_ref()?;
+            let replica = world.sessions[*number].replica;
+            (session.was_answered() && world.group.is_follower(replica)).then_some(replica)
+        };
+        if world.group.replicas.len() > 1 {
+            world.wait_until("the agent is on a follower", |world| holder(world).is_some());
+            script(world, holder(world).unwrap());
+        }
+    });
+}
+
+#[test]
+fn a_session_on_a_follower_outlasts_the_leader_and_starts_a_job_under_the_next() {
+    with_agent_on_follower(|world, _| {
+        let (session, leader) = (world.nodes[0].session(), world.group.leading.unwrap());
+        let replica = world.group.leader(leader).replica;
+        world.crash_controller(replica, world.now + 30_000);
+        world.wait_until("another leads", |world| world.group.leading.is_some());
+        world.wait(100);
+        let job = world.start(Kind::StreamedJob, 1, 30_000, 100);
+        world.wait_until("it is launched", |world| world.seen(Seen::JobTasksLaunched) == 1);
+        assert_eq!(world.nodes[0].session(), session);
+        world.wait_for_end(job);
+    });
+}
+
+#[test]
+fn the_last_agent_to_dial_again_after_its_follower_is_cut_off_is_not_called_silent() {
+    with_agent_on_follower(|world, follower| {
+        world.cut_off_follower(follower, world.now + 40_000);
+        world.wait_until("it is let go", |world| world.nodes[0].session().is_none());
+        let longest_spread = world.group.timeouts.reconnect_spread(100_000).millis();
+        world.nodes[0].agent.as_mut().unwrap().next_dial = world.now + longest_spread;
+        world.wait(30_000);
+        assert_eq!(world.seen(Seen::NodesSilent), 0);
+    });
+}
+
+#[test]
+fn a_follower_that_missed_an_agents_restart_cannot_bring_the_old_session_to_the_next_leader() {
+    with_agent_on_follower(|world, follower| {
+        let session_in_ledger = |world: &World| world.checker.ledger().fleet().node("n0").unwrap().condition.session;
+        let (old, leader) = (world.nodes[0].session().unwrap(), world.group.leading.unwrap());
+        let first = session_in_ledger(world);
+        world.cut_off_follower(follower, world.now + 30_000);
+        // The follower never hears that this session's agent has gone.
+        world.nodes[0].agent.as_mut().unwrap().session = None;
+        world.restart_agent(0);
+        world.leave_session(0);
+        world.nodes[0].agent.as_mut().unwrap().next_controller = Some(world.group.leader(leader).replica);
+        world.wake(0);
+        world.wait_until("the new session is admitted", |world| session_in_ledger(world) != first);
+        let second = session_in_ledger(world);
+        world.break_session(0);
+        world.nodes[0].partitioned_until = world.now + 2500;
+        world.restart_leadership(leader);
+        (world.group.holders[follower].cut_off_until, world.group.holders[follower].lags_until) = (0, world.now + 2000);
+        world.relink(follower);
+        world.wait(500);
+        assert!(world.sessions[old].controller_end.is_closed);
+        assert_eq!(session_in_ledger(world), second);
+    });
+}

@@ -15,7 +15,7 @@ use tokio::time::{Instant, sleep, timeout};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::Status;
 
-use super::protocol::{Action, KnownCluster, LeaderSearch, NodeSnapshot, Recovery, Session};
+use super::protocol::{Action, ControllerSearch, KnownCluster, NodeSnapshot, Recovery, Session};
 use crate::Error;
 use crate::devices::discovery;
 use crate::io::Transfers;
@@ -83,7 +83,7 @@ impl Connector {
     /// Keeps a session with one of the controllers. Returns only an error that no retry can mend.
     pub async fn run(mut self, stopping: watch::Receiver<bool>) -> Error {
         self.stopping = Some(stopping);
-        let mut search = LeaderSearch::default();
+        let mut search = ControllerSearch::default();
         let mut failures = FailedTries::new();
         loop {
             let Some((controller, delay)) = search.next(self.cluster.controllers.iter().chain(&self.configured)) else {

@@ -6,4 +6,4 @@ mod connector;
 mod protocol;
 
 pub(crate) use connector::Connector;
-pub use protocol::{Action, KnownCluster, LeaderSearch, NodeSnapshot, Recovery, Session, SessionError};
+pub use protocol::{Action, ControllerSearch, KnownCluster, NodeSnapshot, Recovery, Session, SessionError};

@@ -126,7 +126,10 @@ fn output_input_load_and_counts_come_from_an_agent_on_a_follower_through_any_con
         assert_eq!(cli.command("run cat").stdin(input).output().unwrap().stdout, b"typed\n");
         assert!(cli.rows("nodes")[0]["load"].is_object());
         let metrics = http::send(target, "GET /metrics", &[], "").unwrap().text();
-        assert!(metrics.contains(&format!("berth_agent_sessions {}\n", u8::from(controller == holders[0]))), "{metrics}");
+        assert!(
+            metrics.contains(&format!("berth_agent_sessions {}\n", u8::from(controller == holders[0]))),
+            "{metrics}"
+        );
         assert_eq!(metrics.contains("berth_agents_connected 1\n"), controller == leader);
     }
 }

@@ -7,7 +7,7 @@ use berth_proto::refusal::Reason;
 use berth_proto::v1;
 use tonic::Status;
 
-use super::{Action, KnownCluster, LeaderSearch, NodeSnapshot, Session, SessionError};
+use super::{Action, ControllerSearch, KnownCluster, NodeSnapshot, Session, SessionError};
 
 fn at(millis: u64) -> Duration {
     Duration::from_millis(millis)
@@ -66,7 +66,7 @@ fn a_controller_is_left_once_its_reply_is_two_seconds_late() {
 fn the_search_follows_a_hint_and_spreads_its_tries_after_losing_a_controller() {
     let known: [Address; 3] = ["127.0.0.1:1", "127.0.0.1:2", "127.0.0.1:3"].map(|address| address.parse().unwrap());
     let [first, _, third] = known.clone();
-    let (mut search, mut cluster) = (LeaderSearch::default(), KnownCluster::default());
+    let (mut search, mut cluster) = (ControllerSearch::default(), KnownCluster::default());
     assert_eq!(search.next(&known), Some((first.clone(), at(0))));
 
     let hint = Reason::NotLeader.status_with_metadata("ask another", [("leader", third.to_string())]);

@@ -68,7 +68,8 @@ impl Follower {
 
     fn beat(&mut self, agent: &mut Agent, heartbeat: v1::Heartbeat) {
         agent.sequence += 1;
-        let update = agent.session.on_heartbeat(v1::Heartbeat { sequence: agent.sequence, ..heartbeat }, &self.leader());
+        let update =
+            agent.session.on_heartbeat(v1::Heartbeat { sequence: agent.sequence, ..heartbeat }, &self.leader());
         self.relay.update(agent.number, update.unwrap(), self.now);
     }
 

@@ -29,7 +29,11 @@ const RETRY_DELAY: Duration = Duration::from_millis(100);
 
 type Replies = BoxStream<'static, Result<RelayReply, Status>>;
 
-pub async fn keep_relaying(held: Arc<HeldSessions>, controller: Arc<Controller>, leaderships: Leaderships) -> Infallible {
+pub async fn keep_relaying(
+    held: Arc<HeldSessions>,
+    controller: Arc<Controller>,
+    leaderships: Leaderships,
+) -> Infallible {
     let uplink = Uplink { held: &held, controller: &controller };
     tokio::select! {
         never = uplink.keep_linked(leaderships) => never,

@@ -17,7 +17,7 @@ const ASSUMED_SPREAD: Duration = Duration::from_secs(10);
 
 /// Tries all of the controllers in rounds, until one takes the session.
 #[derive(Default)]
-pub struct LeaderSearch {
+pub struct ControllerSearch {
     untried: VecDeque<Address>,
     tried: Vec<Address>,
     /// It is tried last, since it may be frozen.
@@ -32,7 +32,7 @@ pub struct LeaderSearch {
     back_off: Duration,
 }
 
-impl LeaderSearch {
+impl ControllerSearch {
     /// The controller to dial, and the time to wait before that. `None` if no controller is known.
     pub fn next<'a>(&mut self, known: impl IntoIterator<Item = &'a Address>) -> Option<(Address, Duration)> {
         if self.untried.is_empty() {
