@@ -38,7 +38,7 @@ impl Sources {
 
         let mut scrape = Scrape::new(&self.credentials);
         let mut of_node = |name, help, value| scrape.gauges(name, help, [(node(), value)]);
-        of_node("agent_connected", "1 while it has a session with the leader", (*self.connected.borrow()).into());
+        of_node("agent_connected", "1 while it has a session with a controller", (*self.connected.borrow()).into());
         of_node("agent_attempts", "Allocations that hold devices here", attempts().count() as u64);
         of_node("agent_fault", "1 while the node takes no new work", status.fault.is_some().into());
         of_node("agent_driver_fault", "1 while its GPUs cannot be listed", (!inventory.driver_fault.is_empty()).into());

@@ -23,7 +23,7 @@ use std::process::ExitCode;
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
-const PARTS: [(&str, fn()); 10] = [
+const PARTS: [(&str, fn()); 11] = [
     ("bookings", writes::bookings),
     ("submits", writes::submits),
     ("failover", failover::measure),

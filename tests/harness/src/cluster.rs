@@ -164,7 +164,7 @@ impl Cluster {
         tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(set).unwrap();
     }
 
-    /// Waits until every agent has a session with the leader.
+    /// Waits until every agent has a session.
     #[track_caller]
     pub fn await_agents(&self) {
         eventually("every agent is connected", || {

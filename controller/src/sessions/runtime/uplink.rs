@@ -60,10 +60,10 @@ impl Uplink<'_> {
     }
 
     async fn keep_linked(&self, mut leaderships: Leaderships) -> Infallible {
+        let mut metrics = self.controller.raft.server_metrics();
         loop {
             let link_again_and_again = async {
                 loop {
-                    let mut metrics = self.controller.raft.server_metrics();
                     let Err(cause) = self.link(&mut leaderships).await;
                     tracing::debug!("no link to a leader: {}", berth_client::describe_status(&cause));
                     tokio::select! {
