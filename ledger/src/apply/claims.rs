@@ -1,9 +1,10 @@
 //! G1 for pools and groups: refuses a claim that exceeds a pool, or that overlaps a group which is held whole.
 
+use std::cell::LazyCell;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use crate::base::{Span, Time, Window};
+use crate::base::{Span, Time, UsageTimeline, Window};
 use crate::calendar::ClaimHold;
 use crate::error::ApplyError;
 use crate::model::fleet::{Graph, GraphRole, GraphVertex, Node};
@@ -46,10 +47,12 @@ pub(super) fn check_stored_claims(ledger: &Ledger, claims: &Claims, window: Wind
         let size = ledger.fleet().graph().at(claim.path.as_str()).map_or(0, |pool| pool.vertex.size);
         let others = ledger.calendar().claims_on(claim.path.as_str()).iter();
         let others = others.filter(|other| other.hold.window.overlaps(window));
-        let taken_at = |time: Time| {
-            let present = others.clone().filter(|other| other.hold.window.contains(time));
-            present.fold(claim.amount, |sum, other| sum.saturating_add(other.amount))
-        };
+        // If the pool would do for all of them at once, their windows do not matter.
+        let mut taken = UsageTimeline::default();
+        if others.clone().fold(claim.amount, |sum, other| sum.saturating_add(other.amount)) > size {
+            others.clone().for_each(|other| taken.add(other.hold.window, other.amount));
+        }
+        let taken_at = |time: Time| taken.at(time).saturating_add(claim.amount);
         let conflicts = |other: &&ClaimHold| {
             claim.exclusive || other.exclusive || taken_at(other.hold.window.start.max(window.start)) > size
         };
@@ -65,6 +68,8 @@ pub(super) fn check_stored_claims(ledger: &Ledger, claims: &Claims, window: Wind
 pub(super) fn check_graph_change(ledger: &Ledger, graph: &Graph) -> Result<(), ApplyError> {
     let old = ledger.fleet().graph();
     let holders: BTreeSet<_> = ledger.calendar().all_claims().map(|claimed| claimed.hold.holder).collect();
+    let regroups = |node: &Arc<Node>| old.group_of(&node.spec) != graph.group_of(&node.spec);
+    let regroups_any_node = LazyCell::new(|| ledger.fleet().nodes().any(regroups));
     for holder in holders {
         let Some(Placement { claims, .. }) = ledger.live(holder)?.placement().map(Arc::as_ref) else { continue };
         let is_kept = |claim: &&Claim| match (old.at(claim.path.as_str()), graph.at(claim.path.as_str())) {
@@ -73,8 +78,7 @@ pub(super) fn check_graph_change(ledger: &Ledger, graph: &Graph) -> Result<(), A
             }
             _ => false,
         };
-        let regroups = |node: &Arc<Node>| old.group_of(&node.spec) != graph.group_of(&node.spec);
-        let regrouped = claims.groups.first().filter(|_| ledger.fleet().nodes().any(regroups));
+        let regrouped = claims.groups.first().filter(|_| *regroups_any_node);
         let shrunk = claims.pools.iter().find(|claim| !is_kept(claim));
         if let Some(claim) = shrunk.or(regrouped) {
             return Err(ApplyError::StillClaimed { path: claim.path.clone(), holder });

@@ -112,16 +112,18 @@ fn booked_length(hold: &DeviceHold) -> Span {
     if hold.started { Span::ZERO } else { hold.window.length() }
 }
 
-/// The greatest total that is held at one instant. The total can rise only when an amount begins, so only those
-/// instants are checked.
+/// The greatest total that is held at one instant. No window may be empty.
 pub(super) fn peak(amounts: impl Iterator<Item = (Window, u64)>) -> u64 {
-    let mut amounts: SmallVec<[_; 8]> = amounts.collect();
-    amounts.sort_unstable();
-    let mut present: SmallVec<[(Time, u64); 8]> = SmallVec::new();
-    let totals = amounts.into_iter().map(|(window, amount)| {
-        present.retain(|(end, _)| *end > window.start);
-        present.push((window.end, amount));
-        present.iter().fold(0, |sum: u64, &(_, amount)| sum.saturating_add(amount))
+    let mut steps = SmallVec::<[(Time, i128); 8]>::new();
+    for (window, amount) in amounts {
+        steps.push((window.start, amount.into()));
+        steps.push((window.end, -i128::from(amount)));
+    }
+    // At one instant, what ends comes before what begins.
+    steps.sort_unstable();
+    let totals = steps.iter().scan(0, |total, (_, step)| {
+        *total += step;
+        Some(*total)
     });
-    totals.max().unwrap_or(0)
+    u64::try_from(totals.fold(0, i128::max)).unwrap_or(u64::MAX)
 }

@@ -107,6 +107,14 @@ fn change(transaction: &mut Transaction, [kind, which, how]: [usize; 3]) -> Resu
         }
         16 => transaction.apply(Change::SetGraph(graph(100 * (how as u64 % 3)))),
         17 => transaction.apply(Change::RemoveNode(name.parse().unwrap())),
+        18 => {
+            let header = transaction.ledger().header().clone();
+            let running = transaction.ledger().live(pick(&|it| it.state() == State::Running)?)?;
+            let later = AllocationRecord { version: running.version + 1, ..AllocationRecord::clone(running) };
+            transaction.apply(Change::BeginEpoch { epoch: Epoch(header.epoch.0 + 1), next_id: header.next_id })?;
+            transaction
+                .apply(Change::Recover { allocation: Allocation::new(later).unwrap().into(), replaces_ended: None })
+        }
         _ => {
             let mut node = node(name);
             node.spec.rack = "r0".parse().ok().filter(|_| which % 2 == 0);
@@ -128,7 +136,7 @@ proptest! {
     })]
 
     #[test]
-    fn what_is_kept_equals_what_is_built_afresh(steps in vec(([0..20_usize, 0..48, 0..48], 0..8_u8), 80)) {
+    fn what_is_kept_equals_what_is_built_afresh(steps in vec(([0..21_usize, 0..48, 0..48], 0..8_u8), 80)) {
         let mut ledger = TestLedger::new().ledger;
         let mut transaction = ledger.begin(at(0)).unwrap();
         transaction.apply(Change::SetGraph(graph(100))).unwrap();

@@ -16,14 +16,19 @@ pub(crate) fn conflicting_holds<'a>(
     let PlanContext { fleet, calendar, now, .. } = context;
     let on_claims = calendar.conflicting_holds(fleet, &placement.claims, window, now);
     let mut holds = Vec::from_iter(on_claims.into_iter().map(|(_, hold)| hold));
-    for share in &placement.shares {
-        let devices = fleet.node(share.node.as_str()).and_then(|node| Devices::of_share(share, &node.spec));
-        let Some((devices, timeline)) = devices.zip(calendar.timeline(&share.node)) else { continue };
-        holds.extend(timeline.holds_during(window, now).filter(|hold| hold.devices.overlaps(&devices)));
-        let lacks_memory = timeline.free_during(window, now).memory_mib < devices.memory_mib;
-        if lacks_memory {
-            holds.extend(timeline.holds_during(window, now).filter(|hold| !hold.devices.overlaps(&devices)));
-        }
+    holds.extend(placement.shares.iter().flat_map(|share| holds_on_share(context, share, window)));
+    holds
+}
+
+/// As [`conflicting_holds`], for one share.
+pub(super) fn holds_on_share<'a>(context: PlanContext<'a>, share: &Share, window: Window) -> Vec<&'a DeviceHold> {
+    let PlanContext { fleet, calendar, now, .. } = context;
+    let devices = fleet.node(share.node.as_str()).and_then(|node| Devices::of_share(share, &node.spec));
+    let Some((devices, timeline)) = devices.zip(calendar.timeline(&share.node)) else { return Vec::new() };
+    let mut holds = Vec::from_iter(timeline.holds_during(window, now).filter(|hold| hold.devices.overlaps(&devices)));
+    let lacks_memory = timeline.free_during(window, now).memory_mib < devices.memory_mib;
+    if lacks_memory {
+        holds.extend(timeline.holds_during(window, now).filter(|hold| !hold.devices.overlaps(&devices)));
     }
     holds
 }

@@ -3,11 +3,13 @@
 //! A request for whole nodes, or for as many as are free, may take fewer GPUs on smaller or fewer nodes. Any request
 //! keeps fewer on a node that has more cores or memory for each GPU.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
+use berth_ledger::work::{self, Budget, Work};
 use berth_ledger::{Fleet, GpuAmount, NodeSpec, Placement};
 
 use super::context::NodeFilter;
+use super::effort::SEARCH_BUDGET;
 
 const MAX_TRIES: usize = 8;
 
@@ -30,9 +32,10 @@ pub(super) fn find_within_gpu_cap(
         return CappedSearch::Within(first);
     }
     let mut placement = first.clone();
-    // Each share that did not fit under the cap, with what it keeps and how many GPUs its node has.
-    let mut too_large = Vec::new();
-    for _ in 0..MAX_TRIES {
+    // The shares that did not fit under the cap, by what each keeps and how many GPUs its node has.
+    let mut too_large = BTreeMap::new();
+    let budget = Budget::of(SEARCH_BUDGET / 2);
+    for _ in (0..MAX_TRIES).take_while(|_| !budget.is_spent()) {
         let nodes = placement.shares.iter().filter_map(|share| Some((&fleet.node(share.node.as_str())?.spec, share)));
         let mut by_size = Vec::from_iter(nodes.map(|(node, share)| (node.kept_gpus(share), node, share)));
         by_size.sort_by_key(|(kept, ..)| *kept);
@@ -41,14 +44,14 @@ pub(super) fn find_within_gpu_cap(
         for (kept, node, share) in by_size {
             total = total + kept;
             if total > max_kept {
-                too_large.push((kept, node.gpus.len(), share.clone()));
+                too_large.entry((kept, node.gpus.len())).or_insert_with(|| share.clone());
             } else {
                 affordable_nodes.insert(node.name.clone());
             }
         }
-        too_large.dedup_by_key(|(kept, gpus, _)| (*kept, *gpus));
         let keeps_less = |node: &NodeSpec| {
-            too_large.iter().all(|(kept, gpus, share)| node.gpus.len() < *gpus || node.kept_gpus(share) < *kept)
+            work::count(Work::Hold, too_large.len());
+            too_large.iter().all(|((kept, gpus), share)| node.gpus.len() < *gpus || node.kept_gpus(share) < *kept)
         };
         match find(&|node| keeps_less(&node.spec) || affordable_nodes.contains(&node.spec.name)) {
             Some(smaller) if smaller.kept_gpus() <= max_kept => return CappedSearch::Within(smaller),

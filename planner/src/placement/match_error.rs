@@ -12,6 +12,8 @@ pub enum MatchError {
     TooLittle(Vec<Shortfall>),
     #[error("it has more than {max} ways to choose; bound its counts")]
     TooManyCandidates { max: u64 },
+    #[error("its kinds of task share slots of more than {max} cores and GPUs; give each kind slots of its own")]
+    TooManyKindsOfTask { max: usize },
     #[error("it holds nothing on any node; put a core or a node inside a slot")]
     HoldsNothing,
     #[error("a job may run up to {max_per_node} tasks on a node, and {} in all", Resources::MAX_TASKS)]

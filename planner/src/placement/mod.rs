@@ -13,7 +13,7 @@
 
 mod conflicts;
 mod context;
-mod effort;
+pub(crate) mod effort;
 mod error;
 pub(crate) mod flat;
 mod gpu_cap;

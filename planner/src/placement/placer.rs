@@ -9,7 +9,7 @@ use berth_ledger::{
     Submission, Time, Window,
 };
 
-use super::conflicts::conflicting_holds;
+use super::conflicts::holds_on_share;
 use super::context::{NodeFilter, PlanContext};
 use super::effort::SEARCH_BUDGET;
 use super::error::NeverFitsError;
@@ -210,12 +210,20 @@ impl<'a> Placer<'a> {
     /// The longest window on the same devices, up to `max_length`.
     fn stretched(&self, placement: Placement, max_length: Span) -> Placement {
         let window_of = |length_ms| Window::starting(placement.window.start, Span::from_millis(length_ms));
-        let fits = |length_ms| {
-            let window = window_of(length_ms);
-            conflicting_holds(self.cluster, &placement, window).is_empty()
-                && self.caps.violation(window, &placement).is_none()
+        let (PlanContext { fleet, calendar, now, .. }, shortest) = (self.cluster, placement.window.length().millis());
+        // Each node is searched only if it is in the way of the window that those before it allow.
+        let mut longest = max_length.millis();
+        let mut shorten_until = |fits: &dyn Fn(Window) -> bool| {
+            if !fits(window_of(longest)) {
+                longest = largest_satisfying(shortest..=longest, |length_ms| fits(window_of(length_ms)));
+            }
         };
-        let window = window_of(largest_satisfying(placement.window.length().millis()..=max_length.millis(), fits));
+        for share in &placement.shares {
+            shorten_until(&|window| holds_on_share(self.cluster, share, window).is_empty());
+        }
+        shorten_until(&|window| calendar.conflicting_holds(fleet, &placement.claims, window, now).is_empty());
+        shorten_until(&|window| self.caps.violation(window, &placement).is_none());
+        let window = window_of(longest);
         Placement { window, ..placement }
     }
 }

@@ -2,17 +2,19 @@
 //!
 //! It repeats the search at that time with only some of those jobs giving way, so it serves flat and nested requests alike.
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
+use berth_ledger::work::{self, Budget, Work};
 use berth_ledger::{AllocationId, DeviceHold, Devices, Node, Placement, Span, Submission};
 
 use super::context::{NodeFilter, PlanContext};
+use super::effort::SEARCH_BUDGET;
 use super::search::Search;
 
-/// Once the searches have looked at this many nodes, the best so far is taken.
-const MAX_NODE_VISITS: usize = 50_000;
+/// Candidates are sought among this many of the running jobs, those that end last, and on the nodes of the first choice.
+const MAX_JOBS_LISTED: usize = 10_000;
 /// How many sets of victims are tried one by one, smallest first.
 const MAX_SETS: usize = 64;
 
@@ -38,7 +40,7 @@ pub(super) fn with_fewest_victims(
     if !context.ledger.preempts(&first) {
         return first;
     }
-    let (giving_way, visits) = (RefCell::new(BTreeSet::new()), Cell::new(0));
+    let giving_way = RefCell::new(BTreeSet::new());
     let is_spared = |id| !giving_way.borrow().contains(&id);
     let Ok(sparing_search) = Search::new(PlanContext { is_spared: &is_spared, ..context }, search.kind, search.request)
     else {
@@ -47,19 +49,21 @@ pub(super) fn with_fewest_victims(
     let (window, margin, max_kept) = (first.window, first.margin, first.kept_gpus());
     let find = |victims: &[AllocationId]| {
         giving_way.replace(victims.iter().copied().collect());
-        let count_and_filter = |node: &Node| {
-            visits.set(visits.get() + 1);
-            usable(node)
-        };
-        let found = sparing_search.within(window.start..=window.start, window.length(), margin, &count_and_filter);
+        let found = sparing_search.within(window.start..=window.start, window.length(), margin, usable);
         found.filter(|found| found.kept_gpus() <= max_kept)
     };
     if let Some(on_free_devices) = find(&[]) {
         return on_free_devices;
     }
     let orders = candidate_orders(search, &first, usable);
-    let mut trials =
-        Trials { context, taker, find: &find, visits: &visits, best: first, cost: PreemptionCost::default() };
+    let mut trials = Trials {
+        context,
+        taker,
+        find: &find,
+        budget: Budget::of(SEARCH_BUDGET),
+        best: first,
+        cost: PreemptionCost::default(),
+    };
     trials.cost = trials.cost_of(&trials.best);
     trials.improve(&orders);
     trials.best
@@ -71,7 +75,8 @@ struct Trials<'a> {
     taker: &'a Submission,
     /// Finds a placement for which only these jobs give up devices or memory.
     find: &'a dyn Fn(&[AllocationId]) -> Option<Placement>,
-    visits: &'a Cell<usize>,
+    /// Once it is spent, the best so far is taken.
+    budget: Budget,
     best: Placement,
     cost: PreemptionCost,
 }
@@ -102,6 +107,10 @@ impl Trials<'_> {
 
     /// Searches with these victims, and keeps the placement if it is the best so far. Returns false if there is none.
     fn try_victims(&mut self, victims: &[AllocationId]) -> bool {
+        if self.budget.is_spent() {
+            return false;
+        }
+        work::count(Work::Hold, 4 * victims.len());
         let Some(found) = (self.find)(victims) else { return false };
         let cost = self.cost_of(&found);
         if cost < self.cost {
@@ -111,7 +120,7 @@ impl Trials<'_> {
     }
 
     fn may_go_on(&self) -> bool {
-        self.cost.jobs > 0 && self.visits.get() < MAX_NODE_VISITS
+        self.cost.jobs > 0 && !self.budget.is_spent()
     }
 
     fn improve(&mut self, [by_node, by_size]: &[Vec<AllocationId>; 2]) {
@@ -150,7 +159,8 @@ impl Trials<'_> {
 
     /// Tries to do without each of the best placement's victims in turn.
     fn try_sparing_each(&mut self, free_of_cost: &[AllocationId]) {
-        for spared in self.victims(&self.best).into_iter().filter(|id| !free_of_cost.contains(id)) {
+        let is_free_of_cost = BTreeSet::from_iter(free_of_cost);
+        for spared in self.victims(&self.best).into_iter().filter(|id| !is_free_of_cost.contains(id)) {
             if self.cost.jobs <= 1 || !self.may_go_on() {
                 return;
             }
@@ -189,15 +199,12 @@ fn amounts(devices: &Devices) -> Amounts {
     [devices.gpus.len().into(), devices.cores.len().into(), devices.memory_mib]
 }
 
-/// Greedily chooses which of one node's `holds` must give way to make up its `shortfall`. Also returns what would
+/// Greedily chooses which of one node's `holds` must give way to make up what is `missing`. `min_shortfall` is what would
 /// still be missing if all of them did.
-fn victims_on_node(
-    mut holds: Vec<&DeviceHold>,
-    shortfall: impl Fn(&[AllocationId]) -> Amounts,
-) -> (Vec<AllocationId>, Amounts) {
-    let min_shortfall = shortfall(&Vec::from_iter(holds.iter().map(|hold| hold.holder)));
-    let (mut victims, mut missing) = (Vec::new(), shortfall(&[]));
-    while missing != min_shortfall {
+fn victims_on_node(mut holds: Vec<&DeviceHold>, mut missing: Amounts, min_shortfall: Amounts) -> Vec<AllocationId> {
+    let mut victims = Vec::new();
+    while missing.iter().zip(min_shortfall).any(|(&missing, min)| missing > min) {
+        work::count(Work::Hold, holds.len());
         // The best victim frees the most of what is missing. Ties go to the smallest, and then to the youngest.
         let rank = |hold: &DeviceHold| {
             let size = amounts(&hold.devices);
@@ -205,10 +212,11 @@ fn victims_on_node(
             (gain, Reverse(size), hold.window.start, hold.holder)
         };
         let Some(best) = (0..holds.len()).max_by_key(|&at| rank(holds[at])) else { break };
-        victims.push(holds.swap_remove(best).holder);
-        missing = shortfall(&victims);
+        let victim = holds.swap_remove(best);
+        missing = std::array::from_fn(|at| missing[at].saturating_sub(amounts(&victim.devices)[at]));
+        victims.push(victim.holder);
     }
-    (victims, min_shortfall)
+    victims
 }
 
 /// Lists the jobs that could give way, in two orders. The first goes node by node, beginning with the nodes on which the
@@ -221,11 +229,13 @@ fn candidate_orders(search: &Search, first: &Placement, usable: NodeFilter) -> [
         [gpus.max(share.gpus.len() as u64), cores.max(share.cores.len().into()), mib.max(share.memory_mib)]
     });
     let ending_later = ledger.started_by_end().range((first.window.start + Span::from_millis(1), AllocationId(0))..);
-    let jobs =
-        ending_later.filter_map(|&(_, id)| ledger.allocation(id)).filter(|job| job.request().options.preemptible);
-    let names = BTreeSet::from_iter(jobs.flat_map(|job| job.held_shares()).map(|share| &share.node));
-    let nodes =
-        names.into_iter().filter_map(|name| ledger.fleet().node(name.as_str()).zip(ledger.calendar().timeline(name)));
+    let jobs = ending_later.rev().take(MAX_JOBS_LISTED).filter_map(|&(_, id)| ledger.allocation(id));
+    let of_jobs = jobs.filter(|job| job.request().options.preemptible).flat_map(|job| job.held_shares());
+    let mut seen = BTreeSet::new();
+    let names = first.shares.iter().chain(of_jobs).map(|share| &share.node).filter(|&name| seen.insert(name));
+    let budget = Budget::of(SEARCH_BUDGET / 2);
+    let names = names.take_while(|_| !budget.is_spent());
+    let nodes = names.filter_map(|name| ledger.fleet().node(name.as_str()).zip(ledger.calendar().timeline(name)));
     let is_eligible = |node: &Node| {
         node.condition.takes_work()
             && resources.admits(&node.spec)
@@ -233,9 +243,8 @@ fn candidate_orders(search: &Search, first: &Placement, usable: NodeFilter) -> [
             && usable(node)
     };
     // A job on several nodes is stopped once for all of them.
-    let cost = |id| {
-        JOB_COST / ledger.allocation(id).map_or(1, |job| job.held_shares().take(first.shares.len()).count()) as u64
-    };
+    let nodes_of = |id| Some(ledger.allocation(id)?.placement()?.shares.len());
+    let cost = |id| JOB_COST / nodes_of(id).unwrap_or(1).min(first.shares.len()) as u64;
 
     let (mut groups, mut sizes) = (Vec::new(), BTreeMap::<AllocationId, Amounts>::new());
     for (node, timeline) in nodes.filter(|(node, _)| is_eligible(node)) {
@@ -245,11 +254,12 @@ fn candidate_orders(search: &Search, first: &Placement, usable: NodeFilter) -> [
             let size = sizes.entry(hold.holder).or_default();
             *size = std::array::from_fn(|at| size[at].saturating_add(amounts(&hold.devices)[at].min(need[at])));
         }
-        let shortfall = |victims: &[AllocationId]| -> Amounts {
-            let free = amounts(&timeline.free_during_sparing(first.window, now, &|id| !victims.contains(&id)));
+        let shortfall = |are_spared: bool| -> Amounts {
+            let free = amounts(&timeline.free_during_sparing(first.window, now, &|_| are_spared));
             std::array::from_fn(|at| need[at].saturating_sub(free[at]))
         };
-        let (victims, min_shortfall) = victims_on_node(holds, shortfall);
+        let min_shortfall = shortfall(false);
+        let victims = victims_on_node(holds, shortfall(true), min_shortfall);
         let is_optional = !resources.named_nodes.contains(&node.spec.name);
         let total: u64 = victims.iter().map(|&id| cost(id)).sum();
         groups.push(((is_optional, min_shortfall, total, Reverse(victims.first().copied())), victims));

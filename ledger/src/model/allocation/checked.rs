@@ -7,6 +7,7 @@ use super::record::AllocationRecord;
 use crate::model::completeness::InvalidPlacement;
 use crate::model::request::Submission;
 use crate::model::run::Step;
+use crate::work::{self, Work};
 
 /// A record that holds either nothing or all that it asked for (G2).
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -35,6 +36,7 @@ impl Allocation {
         let Some(placement) = record.placement() else { return Ok(Self(record)) };
         let same_placement = same_request.filter(|it| it.placement().is_some_and(|it| Arc::ptr_eq(it, placement)));
         if same_placement.is_none() {
+            work::count(Work::Lookup, placement.shares.len());
             placement.check_complete(&record.submission.kind, record.request())?;
         }
         if let Some(run) = record.run() {

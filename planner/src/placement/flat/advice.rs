@@ -1,11 +1,13 @@
 //! Suggests small changes with which a request that can never fit would. Each is checked against the idle fleet.
 
+use berth_ledger::work::Budget;
 use berth_ledger::{Memory, NodeRange, Resources};
 
 use super::feasibility;
 use super::request_fields::{COUNT_FLAGS, CountFlag, OMISSIONS};
 use crate::bisect::largest_satisfying;
 use crate::placement::context::PlanContext;
+use crate::placement::effort::SEARCH_BUDGET;
 use crate::placement::error::Suggestion;
 
 const MAX_SHOWN: usize = 3;
@@ -16,7 +18,7 @@ pub(crate) fn what_would_fit(context: PlanContext, resources: &Resources) -> Vec
     if resources.named_nodes.len() + resources.excluded_nodes.len() > MAX_NAMES {
         return Vec::new();
     }
-    let adviser = Adviser { context, resources };
+    let adviser = Adviser { context, resources, budget: Budget::of(SEARCH_BUDGET / 2) };
     let lowered = COUNT_FLAGS.iter().filter_map(|count_flag| adviser.lower(count_flag));
     let others = [Adviser::fewer_nodes, Adviser::less_memory].into_iter().filter_map(|advise| advise(&adviser));
     let omitted = OMISSIONS.iter().filter(|(_, omit)| adviser.fits(omit)).map(|&(part, _)| Suggestion::Without(part));
@@ -26,13 +28,16 @@ pub(crate) fn what_would_fit(context: PlanContext, resources: &Resources) -> Vec
 struct Adviser<'a> {
     context: PlanContext<'a>,
     resources: &'a Resources,
+    /// Once it is spent, nothing more is found to fit.
+    budget: Budget,
 }
 
 impl Adviser<'_> {
     fn fits(&self, change: impl FnOnce(&mut Resources)) -> bool {
         let mut changed = self.resources.clone();
         change(&mut changed);
-        changed != *self.resources
+        !self.budget.is_spent()
+            && changed != *self.resources
             && changed.validate().is_ok()
             && feasibility::search_plans(self.context, &changed).is_ok()
     }

@@ -1,5 +1,6 @@
 //! Assigns the devices of one node's share: its GPUs, its cores, and the CPUs of each task.
 
+use berth_ledger::work::{self, Work};
 use berth_ledger::{AllocationUnit, BitSet, Share};
 
 use super::demand::{Counts, Load};
@@ -10,6 +11,7 @@ use crate::placement::topology::{best_connected, held_gpu};
 
 /// `load` must be within the offer's capacity.
 pub(super) fn share(offer: &NodeOffer, load: Load) -> Share {
+    work::count(Work::Change, 1);
     let NodeOffer { demand, node, .. } = *offer;
     let least = demand.counts(node, load);
     let devices = offer.gpu_counts(least).find_map(|gpus| best_device_set(offer, Counts { gpus, ..least }));

@@ -8,6 +8,7 @@ use std::collections::{BTreeMap, BinaryHeap};
 use std::ops::{Range, RangeInclusive};
 
 use berth_ledger::planted::{Fault, is_planted};
+use berth_ledger::work::Meter;
 use berth_ledger::{BitSet, Node, NodeName, Share, Span, Time, Timeline, Window};
 
 use super::feasibility::SearchPlan;
@@ -15,6 +16,7 @@ use super::node_offer::NodeOffer;
 use super::select_nodes::Selection;
 use super::{assign_devices, distribute, locality, select_nodes};
 use crate::placement::context::{NodeFilter, PlanContext};
+use crate::placement::effort::skip_ahead;
 
 /// The earliest of the `starts` at which the plan fits for `length`, and the shares that it gets then.
 pub(crate) fn earliest(
@@ -40,7 +42,7 @@ pub(crate) fn earliest(
     let mut openings = openings.filter(|opening| is_other(&opening.node)).peekable();
 
     loop {
-        let start = search.window.start;
+        let (start, wasted_before) = (search.window.start, search.wasted);
         let mut wanted = if plan.goal.widest { plan.goal.nodes.max as usize } else { 0 };
         loop {
             while (!search.may_suffice() || search.offers.len() < wanted)
@@ -76,7 +78,10 @@ pub(crate) fn earliest(
             // More nodes are open at this time. Doubling keeps the number of selections small.
             wanted = search.offers.len() * 2;
         }
-        let next = search.next_recheck().into_iter().chain(openings.peek().map(|opening| opening.from)).min()?;
+        let mut next = search.next_recheck().into_iter().chain(openings.peek().map(|opening| opening.from)).min()?;
+        if search.wasted > wasted_before {
+            next = next.max(skip_ahead(context, *starts.start(), start, search.wasted).min(*starts.end()));
+        }
         if next > *starts.end() {
             return None;
         }
@@ -107,6 +112,8 @@ struct SlidingWindow<'a> {
     offered_gpus: u64,
     /// An offer has changed since the last selection failed.
     worth_trying: bool,
+    /// The work that went into selections that failed.
+    wasted: u64,
     /// When each tracked node's free devices next change, soonest first.
     rechecks: BinaryHeap<Reverse<(Time, usize)>>,
 }
@@ -123,6 +130,7 @@ impl<'a> SlidingWindow<'a> {
             offered_tasks: 0,
             offered_gpus: 0,
             worth_trying: false,
+            wasted: 0,
             rechecks: BinaryHeap::new(),
         }
     }
@@ -213,7 +221,10 @@ impl<'a> SlidingWindow<'a> {
         {
             return None;
         }
-        select_nodes::choose(*goal, &Vec::from_iter(self.offers.values().map(|offer| &offer.capacity)), *required)
+        let (meter, capacities) = (Meter::start(), Vec::from_iter(self.offers.values().map(|offer| &offer.capacity)));
+        let selection = select_nodes::choose(*goal, &capacities, *required);
+        self.wasted += meter.spent();
+        selection
     }
 
     fn count_freed_before(&self, selection: &Selection, time: Time) -> usize {

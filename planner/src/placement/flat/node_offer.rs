@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
+use berth_ledger::work::{self, Work};
 use berth_ledger::{AllocationUnit, BitSet, Devices, GpuType, NodeSpec, TaskCapacity};
 
 use super::demand::{Counts, Demand, Load};
@@ -35,6 +36,7 @@ pub(super) struct NodeOffer<'a> {
 impl<'a> NodeOffer<'a> {
     /// `None` if the node can take no part. `free` holds only devices that are in service.
     pub fn new(demand: &'a Demand<'a>, node: &'a NodeSpec, free: Devices) -> Option<Self> {
+        work::count(Work::Node, 1);
         let gpus: BitSet = free.gpus.iter().filter(|&slot| demand.suits(&node.gpus[slot as usize])).collect();
         if !has_gpus(demand, node, &gpus) || demand.memory_for(node, 0, 0, 0) > free.memory_mib {
             return None;

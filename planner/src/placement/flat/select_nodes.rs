@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use berth_ledger::NodeRange;
+use berth_ledger::work::{self, Work};
 
 use super::demand::Load;
 use super::distribute::spread_evenly;
@@ -26,6 +27,7 @@ const EXACT_SEARCH_STEPS: usize = 200_000;
 
 /// The first `required` of `capacities` must all be chosen. Among equals, earlier ones win.
 pub(super) fn choose(goal: Goal, capacities: &[&Capacity], required: usize) -> Option<Selection> {
+    work::count(Work::Hold, 2 * capacities.len());
     // Capacity beyond what one node could be given is no advantage.
     let useful = |capacity: u32, total: u32| capacity.min(total.saturating_sub(goal.nodes.min - 1));
     let largest_first = |rank: fn(u32, u32) -> (u32, u32)| {
@@ -91,6 +93,7 @@ fn exact(goal: Goal, capacities: &[&Capacity], required: usize) -> Option<Select
                 };
                 let chosen = [&chosen[..], &[(at, load)]].concat();
                 steps += chosen.len();
+                work::count(Work::Hold, 4 + chosen.len() / 8);
                 if sum == goal.total && chosen.len() >= required.max(goal.nodes.min as usize) {
                     return Some(chosen);
                 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use berth_ledger::work::{self, Work};
 use berth_ledger::{
     AllocationUnit, BitSet, DefaultMemory, Devices, Graph, GraphRole, GraphVertex, Node, NodeSpec, Span, Timeline,
     VertexPath, Window, kinds, memory_mib, natural_order,
@@ -16,13 +17,19 @@ use crate::placement::context::PlanContext;
 pub(super) enum FleetState<'a, 'b> {
     /// Nothing is booked, and everything is in service.
     Idle,
-    /// The fleet as it is booked for this window. Only the nodes that pass the filter are offered.
-    During(Window, &'b dyn Fn(&'a Node) -> bool),
+    /// The fleet as it is booked for this window.
+    During {
+        window: Window,
+        /// Only these nodes are offered.
+        usable: &'b dyn Fn(&'a Node) -> bool,
+        /// These count as busy, so no group that has one can be held whole.
+        withheld: &'b dyn Fn(&'a Node) -> bool,
+    },
 }
 
 pub(super) fn tree<'a>(query: &Query<'a>, state: FleetState<'a, '_>, nodes: &[&'a Node]) -> Tree<'a> {
     let (graph, mut tree) = (&**query.context.fleet.graph(), Tree::new());
-    let window = if let FleetState::During(window, _) = state { Some(window) } else { None };
+    let window = if let FleetState::During { window, .. } = state { Some(window) } else { None };
     let mut groups = BTreeMap::new();
     // A fleet with no graph still has a cluster at its root.
     if graph.vertices().is_empty() {
@@ -31,16 +38,17 @@ pub(super) fn tree<'a>(query: &Query<'a>, state: FleetState<'a, '_>, nodes: &[&'
     }
     let mut builder = Builder { query, graph, window, tree, groups };
     for &node in nodes {
-        let is_usable = match state {
-            FleetState::Idle => true,
-            FleetState::During(_, usable) => usable(node),
-        };
-        builder.add_node(node, is_usable);
+        match state {
+            FleetState::Idle => builder.add_node(node, true),
+            FleetState::During { withheld, .. } if withheld(node) => builder.add_withheld_node(node),
+            FleetState::During { usable, .. } => builder.add_node(node, usable(node)),
+        }
     }
     if query.requirements.wants_pools {
         builder.add_pools_of_groups();
     }
     let mut tree = builder.tree;
+    work::count(Work::Lookup, tree.vertices.len());
     sum_upwards(&mut tree);
     query.ranking.order_walk(&mut tree);
     tree
@@ -114,6 +122,13 @@ impl<'a> Builder<'a, '_> {
                 let parent = self.group(group.vertex.path.clone());
                 self.tree.add(parent, self.vertex_from_graph(pool, VertexRole::Pool));
             }
+        }
+    }
+
+    fn add_withheld_node(&mut self, node: &'a Node) {
+        self.add_node(node, false);
+        if let Some(added) = self.tree.nodes.last() {
+            self.tree.vertices[added.tree_position].idle = false;
         }
     }
 

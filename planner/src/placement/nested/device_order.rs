@@ -1,6 +1,7 @@
 //! Orders a node's devices for the tight policy, so that each slot in turn gets GPUs that are well connected, and the
 //! cores near them.
 
+use berth_ledger::work::{self, Work};
 use berth_ledger::{BitSet, Branch, Devices, NodeSpec, UseMode, kinds};
 
 use crate::placement::topology::{best_connected, cores_near};
@@ -42,6 +43,7 @@ pub(super) fn order(node: &NodeSpec, free: &Devices, slot_shape: Option<SlotShap
     let (mut cores, mut gpus, mut left) = (Vec::new(), Vec::new(), free.clone());
     if let Some(each) = slot_shape {
         let slots = each.slots.min(free.gpus.len() / each.gpus).min(free.cores.len() / each.cores.max(1));
+        work::count(Work::Change, slots as usize);
         // The best set for all the slots is chosen first, and then cut into slots.
         let for_all_slots = match slots {
             0 => None,

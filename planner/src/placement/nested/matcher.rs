@@ -3,6 +3,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
+use berth_ledger::work::{self, Work};
 use berth_ledger::{Branch, UseMode, memory_mib};
 
 use super::match_policy::Ranking;
@@ -11,6 +12,11 @@ use crate::placement::match_error::{MatchError, Shortfall};
 
 /// Bounds the time and memory of one match. A million cores in slots of one need two million.
 const MAX_CANDIDATES: u64 = 4_000_000;
+/// On a smaller tree, a match may make this many candidates, and a few more for each vertex.
+const BASE_CANDIDATES: u64 = 500_000;
+const CANDIDATES_PER_VERTEX: u64 = 4;
+/// Passing this many vertices or branches takes about as long as making a candidate.
+const STEPS_PER_CANDIDATE: u64 = 8;
 
 /// One instance of a branch, with what its own branches found inside it.
 #[derive(Clone)]
@@ -59,7 +65,7 @@ pub(super) struct Matcher<'a, 't> {
     tree: &'t Tree<'t>,
     ranking: Ranking,
     marks: Vec<Mark>,
-    candidates_left: u64,
+    steps_left: u64,
     /// By the type asked for, its least count, and the type that was to contain it.
     shortfalls: BTreeMap<(&'a str, u64, &'t str), ShortPlaces>,
 }
@@ -67,11 +73,26 @@ pub(super) struct Matcher<'a, 't> {
 impl<'a, 't> Matcher<'a, 't> {
     pub fn new(tree: &'t Tree<'t>, ranking: Ranking) -> Self {
         let marks = vec![Mark::default(); tree.vertices.len()];
-        Self { tree, ranking, marks, candidates_left: MAX_CANDIDATES, shortfalls: BTreeMap::new() }
+        Self {
+            tree,
+            ranking,
+            marks,
+            steps_left: max_candidates(tree) * STEPS_PER_CANDIDATE,
+            shortfalls: BTreeMap::new(),
+        }
     }
 
     pub fn satisfy_all(&mut self, branches: &'a [Branch]) -> Option<Vec<BranchMatch<'a>>> {
-        self.satisfy(Tree::TOP, branches, UseMode::PassThrough)
+        let before = self.steps_left;
+        let found = self.satisfy(Tree::TOP, branches, UseMode::PassThrough);
+        work::count(Work::Hold, ((before - self.steps_left) / 4) as usize);
+        found
+    }
+
+    /// False if the match has no steps left.
+    fn spend(&mut self, steps: u64) -> bool {
+        self.steps_left = self.steps_left.saturating_sub(steps);
+        self.steps_left > 0
     }
 
     /// Matches all of `branches` below the vertex at `at`. It leaves the marks as it found them.
@@ -79,6 +100,7 @@ impl<'a, 't> Matcher<'a, 't> {
         if let [branch] = branches {
             return self.best(at, branch, above);
         }
+        self.spend(branches.len() as u64);
         // A range takes all that it can, so it comes after the exact counts.
         let (exact, ranges): (Vec<_>, Vec<_>) = branches.iter().partition(|branch| is_exact(branch));
         let mut all = Vec::new();
@@ -129,7 +151,7 @@ impl<'a, 't> Matcher<'a, 't> {
         let mut amount = total(&found);
         for &child in &tree.vertices[at].children {
             let (vertex, before) = (&tree.vertices[child], found.len());
-            if self.ranking.stops_early() && amount >= branch_query.most {
+            if self.ranking.stops_early() && amount >= branch_query.most || !self.spend(1) {
                 break;
             }
             if vertex.free == 0 || self.marks[child].exclusive_picks > 0 {
@@ -149,7 +171,7 @@ impl<'a, 't> Matcher<'a, 't> {
     /// Matches a branch to one vertex of its type, and its inner branches to what is below that vertex.
     fn instance(&mut self, vertex: usize, branch_query: BranchQuery<'a>) -> Option<BranchMatch<'a>> {
         let BranchQuery { branch, use_mode, .. } = branch_query;
-        self.candidates_left = self.candidates_left.checked_sub(1)?;
+        self.spend(STEPS_PER_CANDIDATE).then_some(())?;
         let score = self.ranking.score(self.tree, vertex);
         let mut found = BranchMatch { branch, use_mode, vertex, amount: 0, score, inside: Vec::new() };
         found.amount = self.spare(&found);
@@ -193,8 +215,7 @@ impl<'a, 't> Matcher<'a, 't> {
             members.push((size, VecDeque::from(candidates)));
         }
         let mut slots = Vec::new();
-        while (slots.len() as u64) < most && self.candidates_left > 0 {
-            self.candidates_left -= 1;
+        while (slots.len() as u64) < most && self.spend(STEPS_PER_CANDIDATE) {
             let mut inside = Vec::new();
             if !members.iter_mut().all(|(size, candidates)| self.cut(candidates, *size, &mut inside)) {
                 self.mark(&inside, -1);
@@ -287,8 +308,8 @@ impl<'a, 't> Matcher<'a, 't> {
 
     /// Why nothing matched: how many places each count ruled out, and the most that they had.
     pub fn why_not(&self) -> MatchError {
-        if self.candidates_left == 0 {
-            return MatchError::TooManyCandidates { max: MAX_CANDIDATES };
+        if self.steps_left == 0 {
+            return MatchError::TooManyCandidates { max: max_candidates(self.tree) };
         }
         let shortfalls = self.shortfalls.iter().map(|(&(kind, asked, container), places)| Shortfall {
             container: container.to_owned(),
@@ -309,6 +330,10 @@ impl BranchMatch<'_> {
             _ => self.amount,
         }
     }
+}
+
+fn max_candidates(tree: &Tree) -> u64 {
+    MAX_CANDIDATES.min(BASE_CANDIDATES + CANDIDATES_PER_VERTEX * tree.vertices.len() as u64)
 }
 
 fn total(candidates: &[BranchMatch]) -> u64 {

@@ -12,7 +12,7 @@ pub(super) struct Query<'a> {
     pub context: PlanContext<'a>,
     pub resources: &'a Resources,
     pub nested: &'a NestedRequest,
-    pub requirements: Requirements,
+    pub requirements: Requirements<'a>,
     pub ranking: Ranking,
     /// Each node's Flux rank. It is empty unless the constraint names ranks.
     ranks: BTreeMap<&'a NodeName, u32>,

@@ -1,17 +1,22 @@
 //! What a nested request needs of a fleet, read once so that each try looks at no more than it must.
 
-use berth_ledger::{Branch, GraphRole, Need, NestedRequest, Resources, UseMode, kinds};
+use std::collections::{BTreeMap, BTreeSet};
+
+use berth_ledger::{Branch, GraphRole, GraphVertex, Need, NestedRequest, Resources, UseMode, Vertex, kinds};
 
 use super::device_order::{SlotShape, saturating_u32};
 use super::match_policy::Ranking;
+use super::node_needs::{NodeNeed, most_nodes, node_needs};
 use crate::placement::context::PlanContext;
 
-pub(super) struct Requirements {
+pub(super) struct Requirements<'a> {
     pub whole_nodes: bool,
     /// The least that it takes from any node that it uses.
     pub need: Need,
-    pub least_cores: u64,
-    pub least_gpus: u64,
+    pub node_needs: Vec<NodeNeed<'a>>,
+    pub pool_needs: Vec<PoolNeed<'a>>,
+    /// The most nodes that its ranges could take. 0 if all its counts are exact.
+    pub takes_up_to: u64,
     /// It names its memory, so it gets none by default.
     pub holds_memory: bool,
     /// More free nodes could change the answer, even once enough have been seen.
@@ -25,6 +30,12 @@ pub(super) struct Requirements {
     pub levels: Levels,
 }
 
+/// How much the request holds of one type of pool, and the pools of that type.
+pub(super) struct PoolNeed<'a> {
+    pub amount: u64,
+    pub pools: Vec<&'a Vertex>,
+}
+
 /// A node that the graph does not describe is shown with the levels that the request names, and no others.
 pub(super) struct Levels {
     pub racks: bool,
@@ -34,41 +45,57 @@ pub(super) struct Levels {
     pub memory_in_sockets: bool,
 }
 
-impl Requirements {
-    pub fn of(context: PlanContext, resources: &Resources, nested: &NestedRequest, ranking: Ranking) -> Self {
+impl<'a> Requirements<'a> {
+    pub fn of(context: PlanContext<'a>, resources: &Resources, nested: &'a NestedRequest, ranking: Ranking) -> Self {
         let (graph, branches) = (context.fleet.graph(), nested.flattened());
-        let names = |kind: &str| branches.iter().any(|(branch, ..)| branch.kind.as_str() == kind);
-        let mut named_claimable = branches.iter().filter(|(branch, ..)| graph.can_claim(branch.kind.as_str()));
-        let (mut racks, mut holds_group, mut wants_pools) = (names(kinds::RACK), false, false);
-        if named_claimable.any(|(branch, ..)| branch.kind.as_str() != kinds::MEMORY) {
+        let named_kinds = BTreeSet::from_iter(branches.iter().map(|(branch, ..)| branch.kind.as_str()));
+        let names = |kind: &str| named_kinds.contains(kind);
+        let exclusive = branches.iter().filter(|(_, use_mode, _)| *use_mode == UseMode::Exclusive);
+        let held_whole = BTreeMap::from_iter(exclusive.map(|&(branch, _, least)| (branch.kind.as_str(), least)));
+        let (mut racks, mut holds_group) = (names(kinds::RACK), false);
+        let mut idle_racks = held_whole.get(kinds::RACK).copied();
+        let (mut pools, mut other_kinds) = (BTreeMap::<_, Vec<_>>::new(), BTreeSet::new());
+        if named_kinds.iter().any(|&kind| kind != kinds::MEMORY && graph.can_claim(kind)) {
             let named_vertices = graph.vertices().iter().filter(|named| names(named.vertex.kind.as_str()));
             let is_group_below_root = |at: usize| at > 0 && graph.vertices()[at].role == GraphRole::Group;
-            for named in named_vertices {
-                match named.role {
-                    GraphRole::Pool => {
-                        wants_pools = true;
-                        racks |= named.parent.is_some_and(is_group_below_root);
-                    }
-                    GraphRole::Group => holds_group |= is_exclusive(&branches, named.vertex.kind.as_str()),
-                    _ => {}
+            for GraphVertex { vertex, role, parent, .. } in named_vertices {
+                let kind = vertex.kind.as_str();
+                if *role == GraphRole::Pool {
+                    pools.entry(kind).or_default().push(vertex);
+                    racks |= parent.is_some_and(is_group_below_root);
+                    continue;
                 }
+                other_kinds.insert(kind);
+                holds_group |= *role == GraphRole::Group && held_whole.contains_key(kind);
+                // A rack with no nodes could be held whole while every node is busy.
+                idle_racks
+                    .take_if(|_| kind == kinds::RACK && context.fleet.nodes_within(&vertex.path).next().is_none());
             }
         }
-        holds_group |= is_exclusive(&branches, kinds::RACK) || is_exclusive(&branches, kinds::CLUSTER);
+        holds_group |= held_whole.contains_key(kinds::RACK) || held_whole.contains_key(kinds::CLUSTER);
+        let wants_pools = !pools.is_empty();
+        pools.retain(|&kind, _| kind != kinds::MEMORY && !other_kinds.contains(kind));
+        let pool_needs = pools.into_iter().map(|(kind, pools)| PoolNeed { amount: nested.min_held(kind), pools });
 
         let whole_nodes = resources.rounds_up_to_nodes(context.policy);
         let needs = nested.branches.iter().map(|branch| need(branch, UseMode::PassThrough));
+        let mut node_needs = node_needs(nested, whole_nodes, racks);
+        node_needs.extend(idle_racks.map(NodeNeed::idle_racks));
+        let has_ranges = branches.iter().any(|(branch, ..)| !branch.count.is_exact());
         let sockets = names(kinds::SOCKET);
         let in_sockets = |kind| sockets && !nested.branches.iter().any(|branch| names_outside_sockets(branch, kind));
         Self {
             whole_nodes,
             need: if whole_nodes { Need::WholeNode } else { weakest(needs).unwrap_or(Need::Cores(1)) },
-            least_cores: nested.min_held(kinds::CORE),
-            least_gpus: nested.min_held(kinds::GPU),
+            node_needs,
+            pool_needs: pool_needs.collect(),
+            takes_up_to: match (has_ranges, holds_group) {
+                (false, _) => 0,
+                (true, false) => most_nodes(&nested.branches),
+                (true, true) => u64::MAX,
+            },
             holds_memory: nested.min_held(kinds::MEMORY) > 0,
-            wants_every_free_node: holds_group
-                || !ranking.is_tight()
-                || branches.iter().any(|(branch, ..)| !branch.count.is_exact()),
+            wants_every_free_node: holds_group || !ranking.is_tight() || has_ranges,
             wants_every_node: holds_group || ranking.spreads(),
             wants_pools: wants_pools || holds_group,
             slot_shape: SlotShape::of(&nested.branches, UseMode::PassThrough, 1).filter(|_| ranking.is_tight()),
@@ -81,10 +108,6 @@ impl Requirements {
             },
         }
     }
-}
-
-fn is_exclusive(branches: &[(&Branch, UseMode, u64)], kind: &str) -> bool {
-    branches.iter().any(|(branch, use_mode, _)| branch.kind.as_str() == kind && *use_mode == UseMode::Exclusive)
 }
 
 fn names_outside_sockets(branch: &Branch, kind: &str) -> bool {

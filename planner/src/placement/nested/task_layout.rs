@@ -1,7 +1,8 @@
 //! Puts a nested request's tasks on the slots that were matched.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
+use berth_ledger::work::{self, Work};
 use berth_ledger::{
     BitSet, Devices, NestedRequest, NodeSpec, Resources, TaskCount, TaskGroup, TaskSpec, UseMode, kinds,
 };
@@ -11,6 +12,9 @@ use super::tree::{Tree, VertexRole};
 use crate::placement::match_error::MatchError;
 
 const MAX_TASKS_PER_NODE: u64 = (NodeSpec::MAX_CORES * NodeSpec::MAX_THREADS_PER_CORE) as u64;
+/// Each kind of task is laid out over all the devices of its slots. Together they may go over a job's devices twice,
+/// and over this many more.
+const MAX_EXTRA_DEVICES: usize = 250_000;
 
 /// The cores and GPUs that one slot has on one node. Tasks are placed on these.
 #[derive(Clone, Default)]
@@ -31,8 +35,17 @@ pub(super) fn task_groups(
     let specs = if nested.tasks.is_empty() { &one_each[..] } else { &nested.tasks };
     let mut groups: BTreeMap<usize, Vec<TaskGroup>> = BTreeMap::new();
     let mut spare = held.clone();
+    let max_devices =
+        MAX_EXTRA_DEVICES + 2 * held.values().map(|it| (it.cores.len() + it.gpus.len()) as usize).sum::<usize>();
+    let mut devices_seen = 0;
     for (command, spec) in (0..).zip(specs) {
+        if devices_seen > max_devices {
+            return Err(MatchError::TooManyKindsOfTask { max: MAX_EXTRA_DEVICES });
+        }
         let slots: Vec<_> = slots(found, &spec.slot).into_iter().map(|slot| vertices_in(tree, slot)).collect();
+        let vertices = slots.iter().map(Vec::len).sum();
+        work::count(Work::Lookup, vertices);
+        devices_seen += vertices;
         let slots: Vec<_> = slots.iter().map(|vertices| (vertices, parts_of_slot(tree, vertices, held))).collect();
         for part in slots.iter().flat_map(|(_, parts)| parts) {
             let spare = spare.entry(part.node).or_default();
@@ -147,10 +160,13 @@ fn merge_by_node(parts: impl Iterator<Item = SlotPart>) -> Vec<SlotPart> {
 
 /// Divides one slot into a part for each resource of a type. A resource with no cores or GPUs of its own gets the slot's.
 fn per_resource(tree: &Tree, vertices: &[usize], of_slot: &[SlotPart], kind: &str) -> Vec<SlotPart> {
+    let in_slot = BTreeSet::from_iter(vertices);
     let part_of_resource = |&resource: &usize| {
-        let inside = tree.within(resource).into_iter().filter(|at| vertices.contains(at));
+        let inside = tree.within(resource).into_iter().filter(|at| in_slot.contains(at));
         let own = merge_by_node(inside.filter_map(|at| part_of_vertex(tree, at))).into_iter().next();
-        let slot = of_slot.iter().find(|part| own.as_ref().is_none_or(|own| own.node == part.node))?;
+        // The parts of a slot are in order of node.
+        let position = own.as_ref().map_or(Some(0), |own| of_slot.binary_search_by_key(&own.node, |it| it.node).ok());
+        let slot = of_slot.get(position?)?;
         let own = own.unwrap_or_default();
         let or_slots = |own: BitSet, slots: &BitSet| if own.is_empty() { slots.clone() } else { own };
         Some(SlotPart {

@@ -14,6 +14,8 @@ use crate::scheduler::sessions::NodeSessions;
 use crate::scheduler::view::LedgerView;
 
 const MAX_STEPS_AT_ONCE: usize = 256;
+/// The most nodes that an allocation's steps may have together. A node counts once for each step on it.
+const MAX_NODES_OF_STEPS: usize = 100_000;
 
 pub fn exec(
     view: &mut LedgerView,
@@ -37,8 +39,9 @@ pub fn exec(
         if let Some((node, _)) = tasks.iter().find(|(node, _)| has_finished(node)) {
             return Err(cannot_exec(id, ExecError::FinishedOnNode(node.clone())));
         }
-        if run.steps.len() >= MAX_STEPS_AT_ONCE {
-            return Err(SchedulerError::TooManySteps { id, most: MAX_STEPS_AT_ONCE });
+        let nodes = run.steps.iter().map(|step| step.tasks.len()).sum::<usize>() + tasks.len();
+        if run.steps.len() >= MAX_STEPS_AT_ONCE || nodes > MAX_NODES_OF_STEPS && !run.steps.is_empty() {
+            return Err(SchedulerError::TooManySteps { id, most: run.steps.len().min(MAX_STEPS_AT_ONCE) });
         }
         check_script_quota(context, &write.user, work_bytes.into())?;
 

@@ -1,6 +1,7 @@
 //! Where a request lands: on which nodes, cores and GPUs.
 
 mod brute_force;
+mod cost;
 mod exhaustive;
 mod flat;
 mod layout;

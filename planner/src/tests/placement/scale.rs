@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::sync::Arc;
 
-use berth_ledger::{Action, Change, Kind, Ledger, Node, NodeCondition, Span, Submission, Time};
+use berth_ledger::{Action, Change, Graph, Kind, Ledger, Node, NodeCondition, Span, Submission, Time};
 
 use crate::tests::scenario::{draft, fleet, minute};
 use crate::{LivenessTimeouts, PlanContext, Search};
@@ -39,10 +39,12 @@ fn book(ledger: &mut Ledger, flags: &str) -> (Time, usize) {
     (start, looks.get())
 }
 
-fn idle(fleet: &str) -> Ledger {
+pub(super) fn idle(fleet: &str) -> Ledger {
     let mut ledger = Ledger::default();
     let mut transaction = ledger.begin(minute(0)).unwrap();
-    for spec in berth_formats::fleet::parse(fleet).unwrap().nodes() {
+    let file = berth_formats::fleet::parse(fleet).unwrap();
+    transaction.apply(Change::SetGraph(Arc::new(Graph::clone(&file.graph)))).unwrap();
+    for spec in file.nodes() {
         transaction.apply(Change::PutNode(Arc::new(Node { spec, condition: NodeCondition::default() }))).unwrap();
     }
     transaction.commit().unwrap();

@@ -100,3 +100,15 @@ fn a_step_past_the_most_at_once_waits_under_its_key() {
     assert_eq!(cluster.scheduler.exec(&write, id, &layout, 0), Err(SchedulerError::TooManySteps { id, most: 256 }));
     assert_eq!(cluster.scheduler.take_entries(), []);
 }
+
+#[test]
+fn fewer_steps_run_at_once_if_they_are_wide() {
+    let mut cluster = Scenario::new(&fleet("n[1-500]", 0));
+    let (id, layout) = (cluster.reserve("-N500 -t 60"), StepLayout { nodes: Some(500), ..StepLayout::default() });
+    let mut exec = || {
+        let write = cluster.write();
+        cluster.scheduler.exec(&write, id, &layout, 0)
+    };
+    (0..200).for_each(|_| _ = exec().unwrap());
+    assert_eq!(exec(), Err(SchedulerError::TooManySteps { id, most: 200 }));
+}

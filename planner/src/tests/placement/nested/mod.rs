@@ -13,7 +13,7 @@ use crate::tests::scenario::{Scenario, draft};
 use crate::{SchedulerError, SubmissionDraft};
 
 /// One resource in YAML. `head` is its type, its count, and perhaps `x` or `s` for exclusive or shared.
-fn with(head: &str, inside: &[String]) -> String {
+pub(super) fn with(head: &str, inside: &[String]) -> String {
     let words = Vec::from_iter(head.split(' '));
     let (kind, label) = words[0].split_once(':').unwrap_or((words[0], "task"));
     let label = if kind == "slot" { format!(", label: {label}") } else { String::new() };
@@ -22,12 +22,12 @@ fn with(head: &str, inside: &[String]) -> String {
     format!("{{type: {kind}, count: '{}'{label}{exclusive}{inside}}}", words[1])
 }
 
-fn leaf(head: &str) -> String {
+pub(super) fn leaf(head: &str) -> String {
     with(head, &[])
 }
 
 /// With one task in each slot labelled `task`.
-fn nested(resources: &[String], flags: &str, policy: Option<MatchPolicy>) -> SubmissionDraft {
+pub(super) fn nested(resources: &[String], flags: &str, policy: Option<MatchPolicy>) -> SubmissionDraft {
     let (resources, tasks) = (resources.join(", "), "[{command: [app], slot: task, count: {per_slot: 1}}]");
     let text = format!("{{version: 999, resources: [{resources}], tasks: {tasks}, attributes: {{}}}}");
     let (mut draft, mut tree) = (draft(Kind::Reservation, flags), jobspec::parse(text.as_bytes()).unwrap().nested);
