@@ -24,6 +24,10 @@ const OPEN_FILES: Target = Target::AtMost(512.0);
 /// Less than this is noise: the bystander, the heartbeats and RocksDB's own work. A step counts as costing this much.
 const FLOOR: Cost = Cost { cpu_s: 0.2, memory_mib: 32.0, disk_mib: 16.0, open_files: 0.0 };
 
+type Figure = fn(&Cost) -> f64;
+const FIGURES: [(&str, &str, Figure); 3] =
+    [("CPU time", "s", |it| it.cpu_s), ("memory", "MiB", |it| it.memory_mib), ("disk", "MiB", |it| it.disk_mib)];
+
 pub fn case_names() -> impl Iterator<Item = &'static str> {
     cases::all().map(|case| case.name)
 }
@@ -58,10 +62,8 @@ fn run(case: &Case, mix: Mix, name: &str) {
 }
 
 fn report_step(case: &str, small: &Step, large: &Step) {
-    let figures: [(&str, &str, fn(&Cost) -> f64); 3] =
-        [("CPU time", "s", |it| it.cpu_s), ("memory", "MiB", |it| it.memory_mib), ("disk", "MiB", |it| it.disk_mib)];
     let costs =
-        figures.map(|(what, unit, of)| format!("{what} {:.2} and {:.2} {unit}", of(&small.cost), of(&large.cost)));
+        FIGURES.map(|(what, unit, of)| format!("{what} {:.2} and {:.2} {unit}", of(&small.cost), of(&large.cost)));
     let waits = small.slowest_answer.zip(large.slowest_answer);
     let waited = waits.map_or(String::new(), |(small, large)| format!("others wait {small:.0?} and {large:.0?}; "));
     println!("    {}: {waited}{}", large.name, costs.join(", "));
@@ -79,7 +81,7 @@ fn report_step(case: &str, small: &Step, large: &Step) {
         Growth::InProportion => 15.0,
         Growth::None => 2.0,
     });
-    for (what, _, of) in figures {
+    for (what, _, of) in FIGURES {
         check(
             &format!("{what} at ten times the size"),
             of(&large.cost) / of(&small.cost).max(of(&FLOOR)),

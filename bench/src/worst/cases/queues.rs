@@ -78,7 +78,7 @@ pub const CASES: &[Case] = &[
         s.submit_with(&mut s.connect(), s.n, "-t 1h", |number, job| {
             terms(job).dependencies = vec![dependency(Kind::AfterOk, first + number as u64)];
         });
-        s.grows("refuse to close the circle", |s| s.fails(&format!("update {first} -d afterok:{}", first + s.n as u64), ""));
+        s.grows("refuse to close the circle", |s| s.fails(&format!("update {first} -d afterok:{}", first + s.n as u64), "wait for itself"));
         s.grows("cancel the first", |s| s.user(&format!("cancel {first}")));
     }),
     case("dependencies", "BatchCreate", (500, "jobs with 1,000 dependencies each"), LIKE, |s| {
