@@ -1,6 +1,7 @@
 //! Beside a long queue, and beside a long history.
 
-use std::time::Duration;
+use std::thread::sleep;
+use std::time::{Duration, Instant, SystemTime};
 
 use berth_harness::eventually;
 use berth_proto::v1::dependency::Kind;
@@ -16,6 +17,13 @@ const WAITING: &str = "--gpus-per-node 8 -t 1h -x n00001";
 fn queue(s: &mut Stage) {
     s.nodes(64);
     s.submit(s.n, WAITING);
+}
+
+/// Sleeps until what has `ended` is older than the shortest history, and a prune is near. With keys that last a minute,
+/// the leader prunes on each quarter of a minute. A step that waited for that would mostly measure the bystander.
+fn await_next_prune(ended: Instant) {
+    sleep(Duration::from_secs(61).saturating_sub(ended.elapsed()));
+    sleep(Duration::from_secs(15 - (SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs() + 2) % 15));
 }
 
 #[rustfmt::skip]
@@ -90,15 +98,15 @@ pub const CASES: &[Case] = &[
     }),
     case("history", "GetUsage List SetPolicy", (20_000, "ended jobs"), LIKE, |s| {
         s.nodes(16);
+        s.policy("[policy]\nkey_lifetime_s = 60");
         let array = s.id(&format!("submit -W -J succeeds -x n00001 -a 1-{} --wrap true", s.n));
-        let ended = std::time::Instant::now();
+        let ended = Instant::now();
         s.grows("all usage", |s| s.user("usage"));
         s.grows("list them", |s| s.user("list --all"));
         s.stays("list for a user with no jobs", |s, _| _ = s.user("list --all --user nobody"));
         s.stays("the calendar of an idle node", |s, _| _ = s.user("calendar --node n00001"));
-        // No shorter history is allowed.
-        std::thread::sleep(Duration::from_secs(61).saturating_sub(ended.elapsed()));
         s.stays("the usage of the last second", |s, _| _ = s.user("usage --last 1s"));
+        await_next_prune(ended);
         s.grows("all of them expire", |s| {
             s.policy("[policy]\nhistory_s = 60");
             eventually("they are forgotten", || s.cluster.cli.run(&format!("show {array}")).status == Some(1));
