@@ -86,7 +86,8 @@ pub fn measure() {
         let time = timed(|| {
             site.cluster.controllers[leader].kill();
             poll_until("every node is heard", Duration::from_millis(50), || site.times_logged(ALL_HEARD) > heard);
-            let job = site.cluster.cli.json("submit -g1 -w n10000 --job-name succeeds --wrap true");
+            let job =
+                site.cluster.cli.json(&format!("submit -g1 -w n{:05} --job-name succeeds --wrap true", site.agents));
             assert_eq!(job["state"], "running");
         });
         handshakes += site.fleet.census().sessions - sessions;

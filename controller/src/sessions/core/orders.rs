@@ -11,6 +11,7 @@ use berth_ledger::{
 use berth_proto::convert::{step_parts, to_strings};
 use berth_proto::v1;
 use prost::Message;
+use sha2::{Digest, Sha256};
 
 use super::attempt_id::attempt_id;
 use super::recovery;
@@ -23,7 +24,7 @@ const RECORD_BYTES_PER_REPLY: usize = 2 << 20;
 const MAX_GRACE_MS: u64 = 10_000;
 
 /// A node's assignments, with deadlines in ledger time so that two sets of them can be compared.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Debug, Default)]
 pub struct Assignments {
     assignments: Vec<v1::Assignment>,
     results_request: Option<v1::ResultsRequest>,
@@ -76,14 +77,21 @@ impl Assignments {
         Ok(Self { assignments, results_request })
     }
 
+    /// What a session keeps to tell whether the orders have changed. A copy would hold megabytes of scripts for each node.
+    pub(super) fn digest(&self) -> [u8; 32] {
+        let mut hash = Sha256::new_with_prefix([u8::from(self.results_request.is_some())]);
+        self.results_request.iter().for_each(|request| hash.update(request.encode_length_delimited_to_vec()));
+        self.assignments.iter().for_each(|assignment| hash.update(assignment.encode_length_delimited_to_vec()));
+        hash.finalize().into()
+    }
+
     /// `arrived` is the ledger time at which the heartbeat being answered arrived.
-    pub fn orders(&self, epoch: Epoch, index: u64, arrived: Time) -> v1::Orders {
-        let timed = |assignment: &v1::Assignment| v1::Assignment {
-            remaining_ms: assignment.end_ms.saturating_sub(arrived.millis()),
-            ..assignment.clone()
-        };
-        let assignments = self.assignments.iter().map(timed).collect();
-        v1::Orders { epoch: epoch.0, index, assignments, results_request: self.results_request.clone() }
+    pub fn orders(self, epoch: Epoch, index: u64, arrived: Time) -> v1::Orders {
+        let Self { mut assignments, results_request } = self;
+        for assignment in &mut assignments {
+            assignment.remaining_ms = assignment.end_ms.saturating_sub(arrived.millis());
+        }
+        v1::Orders { epoch: epoch.0, index, assignments, results_request }
     }
 }
 

@@ -11,7 +11,6 @@ use prost::Message;
 use super::error::SessionError;
 use super::leader_contact::LeaderStatus;
 use super::node_query::{CommittedOrders, NodeQuery, NodeState};
-use super::orders::Assignments;
 use super::relay::{Mail, Update};
 use super::resumed_gpus::SentResumes;
 
@@ -40,7 +39,8 @@ pub struct Session {
     owes_reply: bool,
     orders_may_differ: bool,
     output_requests: Vec<v1::OutputRequest>,
-    sent_orders: Option<(Epoch, Assignments)>,
+    /// Their epoch and their digest.
+    sent_orders: Option<(Epoch, [u8; 32])>,
     sent_resumes: SentResumes,
     sent_clash: Option<String>,
 }
@@ -191,12 +191,11 @@ impl Session {
             reply.clash = clash.clone().unwrap_or_default();
             self.sent_clash = clash;
         }
-        let current = (epoch, assignments);
-        if self.sent_orders.as_ref() != Some(&current) {
+        let current = (epoch, assignments.digest());
+        if self.sent_orders.replace(current) != Some(current) {
             let now = same_side_of_step(leader.clock.now, leader.clock.last_step, time);
             let arrived = now - leader.now.since(self.last_heartbeat.arrived);
-            let (epoch, assignments) = self.sent_orders.insert(current);
-            reply.orders = Some(assignments.orders(*epoch, index, arrived));
+            reply.orders = Some(assignments.orders(epoch, index, arrived));
         }
     }
 }
