@@ -8,7 +8,7 @@ use super::quota_usage::{QuotaUsage, set_membership};
 use crate::base::{AllocationId, NodeName, Time};
 use crate::model::allocation::{Allocation, Phase};
 use crate::model::policy::Payer;
-use crate::model::request::Submission;
+use crate::model::request::{Start, Submission};
 
 pub(crate) const FIRST: AllocationId = AllocationId(0);
 pub(crate) const LAST: AllocationId = AllocationId(u64::MAX);
@@ -17,6 +17,7 @@ pub(crate) const LAST: AllocationId = AllocationId(u64::MAX);
 pub(crate) struct Indexes {
     pub queued: OrdSet<AllocationId>,
     pub booked_by_start: OrdSet<(Time, AllocationId)>,
+    pub waiting_by_start: OrdSet<(Time, AllocationId)>,
     pub started_by_end: OrdSet<(Time, AllocationId)>,
     pub quota_usage: OrdMap<Payer, QuotaUsage>,
     /// Pairs of a dependency's target and the job that waits for it.
@@ -67,7 +68,15 @@ impl Indexes {
         match &allocation.phase {
             Phase::Queued => set_membership(&mut self.queued, id, present),
             Phase::Booked(placement) => {
-                set_membership(&mut self.booked_by_start, (placement.window.start, id), present)
+                let start = placement.window.start;
+                set_membership(&mut self.booked_by_start, (start, id), present);
+                let asked = match allocation.request().start {
+                    Start::At(time) | Start::NotBefore(time) => time,
+                    Start::Earliest => allocation.submitted,
+                };
+                if start > asked {
+                    set_membership(&mut self.waiting_by_start, (start, id), present);
+                }
             }
             Phase::Running(run) | Phase::Releasing(run, _) => {
                 set_membership(&mut self.started_by_end, (run.placement.window.end, id), present);

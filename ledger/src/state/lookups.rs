@@ -26,6 +26,11 @@ impl Ledger {
         &self.indexes.booked_by_start
     }
 
+    /// The bookings that start later than their requests would allow.
+    pub fn waiting_by_start(&self) -> &OrdSet<(Time, AllocationId)> {
+        &self.indexes.waiting_by_start
+    }
+
     /// Running and releasing allocations, by the end of their window.
     pub fn started_by_end(&self) -> &OrdSet<(Time, AllocationId)> {
         &self.indexes.started_by_end

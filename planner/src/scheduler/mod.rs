@@ -6,23 +6,25 @@
 //! | Part | What it owns |
 //! |---|---|
 //! | `view` | The committed ledger plus this leader's pending entries, and the indexes and to-do lists that follow from it |
-//! | `queue` | The queued requests, in fair-share order. The view keeps it up to date |
+//! | `queue` | The queued requests, in fair-share order, and in a `sieve` by what they need. The view keeps it up to date |
 //! | `sessions` | Agents' sessions, their reports, and the timers that measure a node's silence |
 //! | `timekeeping` | Ledger time |
-//! | `backfill` | The pass that moves bookings earlier and serves the queue |
-//! | `preemption` | The pass that lets preempted jobs run on after all |
-//! | `recovery` | The progress of reconciling nodes after a restore |
-//! | `retention` | When old keys and history are next pruned |
+//! | `tick` | The stages of the scheduler's own work, which share the `budget` of a turn |
 //!
-//! The other modules keep no state of their own:
+//! A stage keeps only its place, often as a `sweep`, so that it can go on in the next turn:
 //!
-//! | Module | What it decides |
+//! | Stage | What it decides |
 //! |---|---|
-//! | `requests`, `admin` | What users and operators ask for. `idempotency` makes each write take effect once |
+//! | `recovery` | What the nodes know after a restore |
 //! | `liveness` | When a node is up, silent or lost |
-//! | `windows`, `launches`, `reservations`, `waiting` | What happens when a start, an end or a timeout comes |
 //! | `repair` | Where a booking goes when it cannot stay as it is |
-//! | `lifecycle` | The steps that all of these share: book, start, stop, release and retry |
+//! | `windows`, `launches`, `reservations`, `waiting` | What happens when a start, an end or a timeout comes |
+//! | `retention` | When old keys and history are pruned |
+//! | `preemption` | Which preempted jobs run on after all |
+//! | `backfill` | Which bookings move earlier, and which queued requests are served |
+//!
+//! `requests` and `admin` have what users and operators ask for, and `idempotency` makes each write take effect once.
+//! `lifecycle` has the steps that all of these share: book, start, stop, release and retry.
 
 mod admin;
 mod backfill;
@@ -41,6 +43,7 @@ mod requests;
 mod reservations;
 mod retention;
 mod sessions;
+mod sieve;
 mod sweep;
 mod tick;
 pub(crate) mod timekeeping;

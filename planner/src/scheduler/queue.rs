@@ -4,11 +4,12 @@
 //! whether a user has ten jobs waiting or a million. All of it follows from the ledger, so a new leader builds the same.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::Bound::{Excluded, Unbounded};
+use std::ops::Bound::{Excluded, Included};
 use std::sync::Arc;
 
 use berth_ledger::{Allocation, AllocationId, ArrayProgress, Ledger, Phase, Readiness, Resources, Span, Start, Time};
 
+use super::sieve::{Class, Needs, Sieves};
 use crate::share::{Owner, rank};
 
 /// A request's place in its line: by its [`rank`], and then by age.
@@ -52,6 +53,8 @@ impl Shape {
 pub struct Queue {
     lines: BTreeMap<Owner, Line>,
     members: BTreeMap<AllocationId, Arc<Member>>,
+    /// The first request of each bucket, with the least that any in the bucket needs.
+    sieves: Sieves<(Owner, Position)>,
 }
 
 type BucketKey = Arc<(Owner, Shape)>;
@@ -61,10 +64,14 @@ struct Line {
     /// The first request of each bucket.
     heads: BTreeSet<Position>,
     buckets: BTreeMap<BucketKey, Bucket>,
+    /// How many buckets it has in each class.
+    classes: BTreeMap<Arc<Class>, usize>,
 }
 
-#[derive(Default)]
 struct Bucket {
+    class: Arc<Class>,
+    /// With no bound on the length, which each request's limit then gives.
+    needs: Needs,
     by_rank: IdsByKey<i64>,
     by_limit: IdsByKey<Span>,
 }
@@ -85,13 +92,30 @@ impl Queue {
         self.members.contains_key(&id)
     }
 
-    pub fn owners(&self) -> impl Iterator<Item = &Owner> {
-        self.lines.keys()
+    /// Each line, with its first request.
+    pub fn heads(&self) -> impl Iterator<Item = (&Owner, Position)> {
+        self.lines.iter().filter_map(|(owner, line)| Some((owner, *line.heads.first()?)))
     }
 
-    /// The first request of the bucket that comes after `passed` in a line.
-    pub fn next_after(&self, owner: &Owner, passed: Option<Position>) -> Option<Position> {
-        self.lines.get(owner)?.heads.range((passed.map_or(Unbounded, Excluded), Unbounded)).next().copied()
+    pub fn sieves(&self) -> &Sieves<(Owner, Position)> {
+        &self.sieves
+    }
+
+    pub fn classes_of(&self, owner: &Owner) -> Vec<Arc<Class>> {
+        self.lines.get(owner).map(|line| line.classes.keys().cloned().collect()).unwrap_or_default()
+    }
+
+    /// The first request of the next bucket after `passed` in a line, among those of a class whose needs pass.
+    pub fn first_passing(
+        &self,
+        owner: &Owner,
+        class: &Class,
+        passed: Option<Position>,
+        passes: impl FnMut(&Needs) -> bool,
+    ) -> Option<Position> {
+        let after = (owner.clone(), passed.unwrap_or((i64::MIN, AllocationId(0))));
+        let last = (owner.clone(), (i64::MAX, AllocationId(u64::MAX)));
+        self.sieves.first_passing(class, (Excluded(&after), Included(&last)), passes).map(|&(_, position)| position)
     }
 
     /// The request with the shortest limit in this one's bucket.
@@ -118,10 +142,17 @@ impl Queue {
         let key = (owner, Shape::of(allocation));
         let (key, neighbour) = match line.buckets.get_key_value(&key) {
             Some((known, bucket)) => (known.clone(), bucket.by_limit.last_with(limit)),
-            None => (Arc::new(key), None),
+            None => {
+                let (key, needs) = (Arc::new(key), Needs::with_any_limit(allocation));
+                let class = self.sieves.shared(Class::of(allocation, &needs));
+                *line.classes.entry(class.clone()).or_default() += 1;
+                let (by_rank, by_limit) = Default::default();
+                line.buckets.insert(key.clone(), Bucket { class, needs, by_rank, by_limit });
+                (key, None)
+            }
         };
         let shared = neighbour.and_then(|id| self.members.get(&id)).filter(|member| member.rank == rank).cloned();
-        line.edit(&key, |bucket| {
+        line.edit(&key, &mut self.sieves, |bucket| {
             bucket.by_rank.insert(rank, id);
             bucket.by_limit.insert(limit, id);
         });
@@ -132,7 +163,7 @@ impl Queue {
         let Some(member) = self.members.remove(&id) else { return };
         let (owner, _) = &*member.bucket;
         let line = self.lines.get_mut(owner).expect("every member is in a line");
-        line.edit(&member.bucket, |bucket| {
+        line.edit(&member.bucket, &mut self.sieves, |bucket| {
             bucket.by_rank.remove(member.rank, id);
             bucket.by_limit.remove(member.limit, id);
         });
@@ -143,18 +174,34 @@ impl Queue {
 }
 
 impl Line {
-    /// Keeps `heads` right, and drops the bucket if the edit empties it.
-    fn edit(&mut self, key: &BucketKey, edit: impl FnOnce(&mut Bucket)) {
-        let bucket = self.buckets.entry(key.clone()).or_default();
-        if let Some(old_head) = bucket.by_rank.first() {
-            self.heads.remove(&old_head);
-        }
+    /// Keeps `heads` and the sieves right, and drops the bucket if the edit empties it.
+    fn edit(&mut self, key: &BucketKey, sieves: &mut Sieves<(Owner, Position)>, edit: impl FnOnce(&mut Bucket)) {
+        let bucket = self.buckets.get_mut(key).expect("a bucket is made before it is edited");
+        let old = bucket.head_and_shortest_limit();
         edit(bucket);
-        if let Some(new_head) = bucket.by_rank.first() {
-            self.heads.insert(new_head);
-        } else {
+        let new = bucket.head_and_shortest_limit();
+        if let Some((head, _)) = old.filter(|_| old != new) {
+            self.heads.remove(&head);
+            sieves.remove(&bucket.class, &(key.0.clone(), head));
+        }
+        if let Some((head, limit)) = new.filter(|_| old != new) {
+            self.heads.insert(head);
+            sieves.insert(&bucket.class, (key.0.clone(), head), bucket.needs.clone().with_limit(limit));
+        }
+        if new.is_none() {
+            let buckets = self.classes.get_mut(&bucket.class).expect("every bucket is counted");
+            *buckets -= 1;
+            if *buckets == 0 {
+                self.classes.remove(&bucket.class);
+            }
             self.buckets.remove(key);
         }
+    }
+}
+
+impl Bucket {
+    fn head_and_shortest_limit(&self) -> Option<(Position, Span)> {
+        Some((self.by_rank.first()?, self.by_limit.first()?.0))
     }
 }
 

@@ -8,6 +8,7 @@ use berth_ledger::{Span, Time};
 
 use super::backfill::Backfill;
 use super::launches::LaunchWatch;
+use super::liveness::SilenceWatch;
 use super::preemption::PreemptionReview;
 use super::recovery::Recovery;
 use super::repair::Repairs;
@@ -25,6 +26,7 @@ const ROUND_INTERVAL: Span = Span::from_millis(500);
 
 pub(super) struct Stages {
     pub recovery: Recovery,
+    silences: SilenceWatch,
     launches: LaunchWatch,
     repairs: Repairs,
     ends: DueEnds,
@@ -38,9 +40,22 @@ pub(super) struct Stages {
 
 impl Stages {
     pub fn new(now: Time) -> Self {
-        let (recovery, launches, repairs, ends, starts, reservations, preemption, backfill) = Default::default();
+        let (recovery, silences, launches, repairs, ends, starts, reservations, preemption, backfill) =
+            Default::default();
         let (retention, next_round) = (Retention::new(now), now);
-        Self { recovery, launches, repairs, ends, starts, retention, reservations, preemption, backfill, next_round }
+        Self {
+            recovery,
+            silences,
+            launches,
+            repairs,
+            ends,
+            starts,
+            retention,
+            reservations,
+            preemption,
+            backfill,
+            next_round,
+        }
     }
 
     /// Returns how soon to call it again without input.
@@ -63,8 +78,10 @@ impl Stages {
         has_more |= liveness::apply_pending_reports(view, sessions, budget.share());
         if is_round {
             self.next_round = now + ROUND_INTERVAL;
-            liveness::mark_silent_nodes(view, sessions);
-            liveness::give_up_on_lost_nodes(view, sessions);
+            self.silences.begin_round(now, sessions);
+        }
+        has_more |= self.silences.run(view, sessions, budget.share());
+        if is_round {
             self.pass_on_freed(view);
             self.launches.begin_round();
             self.repairs.begin_round(view, sessions);

@@ -3,7 +3,7 @@
 use berth_ledger::{AllocationId, Label, Ledger, Payer, Policy, Request, Submission, Time, UserName};
 
 /// Each has a line of its own in the queue.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Owner {
     user: UserName,
     account: Option<Label>,

@@ -116,11 +116,28 @@ pub(crate) fn gpu_hours_bound_violation(
     own: Option<AllocationId>,
     now: Time,
 ) -> Option<LimitViolation> {
-    let (request, max_hours) = (&submission.request, ledger.policy().bounds.gpu_hours_per_user);
+    let request = &submission.request;
+    let is_exempt = matches!(request.start, Start::At(_)) || request.options.within.is_some();
+    if is_exempt { None } else { large_bookings_violation(ledger, submission, gpus.gpu_ms(request.limit), own, now) }
+}
+
+/// Whether the caps and the bound on GPU-hours let a submission's payers book this much more ahead.
+pub(crate) fn has_hours_ahead(ledger: &Ledger, of: &Submission, gpus: GpuAmount, length: Span, now: Time) -> bool {
+    gpu_hours_cap_violation(ledger, of, gpus, length).is_none()
+        && large_bookings_violation(ledger, of, gpus.gpu_ms(length), None, now).is_none()
+}
+
+fn large_bookings_violation(
+    ledger: &Ledger,
+    submission: &Submission,
+    gpu_ms: u128,
+    own: Option<AllocationId>,
+    now: Time,
+) -> Option<LimitViolation> {
+    let max_hours = ledger.policy().bounds.gpu_hours_per_user;
     let max_gpu_ms = u128::from(max_hours) * HOUR_MS;
     let min_large_gpu_ms = max_gpu_ms / LARGE_REQUESTS_PER_BOUND + 1;
-    let is_exempt = matches!(request.start, Start::At(_)) || request.options.within.is_some();
-    if is_exempt || gpus.gpu_ms(request.limit) < min_large_gpu_ms {
+    if gpu_ms < min_large_gpu_ms {
         return None;
     }
     // A job that asked to begin next month must not hold up its user's other work until then.
@@ -141,7 +158,7 @@ pub(crate) fn gpu_hours_bound_violation(
 pub(crate) fn is_overdrawn(ledger: &Ledger, now: Time) -> bool {
     let (bounds, bookings) = (ledger.policy().bounds, ledger.booked_by_start());
     let mut users = ledger.quota_usages().filter(|(payer, _)| matches!(payer, Payer::User(_))).map(|(_, usage)| usage);
-    let mut far_ahead = bookings.iter().rev().take_while(|(start, _)| *start > now + bounds.horizon);
+    let mut far_ahead = ledger.waiting_by_start().iter().rev().take_while(|(start, _)| *start > now + bounds.horizon);
     // The horizon counts from the first start that a request allows.
     let is_beyond_horizon = |&(start, id): &(Time, AllocationId)| {
         ledger.allocation(id).is_some_and(|booked| match booked.request().start {

@@ -15,7 +15,7 @@ pub(crate) use fair_share::{Owner, Precedence, rank};
 pub(crate) use gpu_caps::GpuCaps;
 pub(crate) use limits::{
     HOUR_MS, booking_count_violation, booking_violation, gpu_cap_violation, gpu_hours_bound_violation,
-    gpu_hours_cap_violation, is_overdrawn, waiting_jobs_violation,
+    gpu_hours_cap_violation, has_hours_ahead, is_overdrawn, waiting_jobs_violation,
 };
 pub(crate) use reserved_time::reserved_time_violation;
 pub use violation::LimitViolation;

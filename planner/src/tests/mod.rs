@@ -1,5 +1,6 @@
 //! Stories told to the real scheduler, in the flags that users type, on a clock that the test controls.
 
+mod budget;
 mod faults;
 mod placement;
 mod replay;

@@ -49,7 +49,7 @@ impl Pass {
     fn begin(view: &mut LedgerView) -> Option<Self> {
         let triggers = view.agenda_mut().take_backfill_triggers();
         let stage = if triggers.capacity_freed {
-            Stage::StartBookings(StartBookings::new(view.ledger()))
+            Stage::StartBookings(StartBookings::new(view))
         } else if triggers.queue_changed {
             Stage::BookQueued(ServeLines::new(view, Goal::Book))
         } else {
@@ -74,7 +74,7 @@ impl Pass {
             Stage::StartBookings(_) => Some(Stage::MoveEarliest(MoveEarliest::default())),
             // A move frees capacity again. Without one, nothing fits that did not before.
             Stage::MoveEarliest(_) if view.agenda().has_capacity_freed() => {
-                Some(Stage::StartBookingsAgain(StartBookings::new(view.ledger())))
+                Some(Stage::StartBookingsAgain(StartBookings::new(view)))
             }
             Stage::MoveEarliest(_) | Stage::StartBookingsAgain(_) => {
                 Some(Stage::BookQueued(ServeLines::new(view, Goal::Book)))

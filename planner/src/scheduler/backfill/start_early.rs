@@ -4,7 +4,9 @@ use std::ops::Bound::{Excluded, Unbounded};
 
 use berth_ledger::{Action, Allocation, AllocationId, Ledger, MoveCause, Share, Span, Start, Time, Window};
 
+use super::candidates::{Candidates, Next};
 use super::failed_shapes::FailedShapes;
+use super::room::Room;
 use crate::placement::{Placer, PlanContext};
 use crate::scheduler::lifecycle::{MoveError, book, earliest_placement, plan_context};
 use crate::scheduler::sessions::NodeSessions;
@@ -16,19 +18,24 @@ const FRONT_BOOKINGS: usize = 16;
 /// Tries the oldest request first. By order of start, a long job would be offered each gap only after all the short jobs
 /// that were submitted later.
 pub(super) struct StartBookings {
-    newest_first: Vec<AllocationId>,
+    candidates: Candidates<AllocationId>,
+    passed: Option<AllocationId>,
 }
 
 impl StartBookings {
-    pub fn new(ledger: &Ledger) -> Self {
-        let mut newest_first = Vec::from_iter(ledger.booked_by_start().iter().map(|&(_, id)| id));
-        newest_first.sort_unstable_by(|one, other| other.cmp(one));
-        Self { newest_first }
+    pub fn new(view: &LedgerView) -> Self {
+        Self { candidates: Candidates::new(view.movable().by_age.classes()), passed: None }
     }
 
     /// False if there is no further booking.
     pub fn step(&mut self, view: &mut LedgerView, sessions: &NodeSessions, failed: &mut FailedShapes) -> bool {
-        let (Some(id), now) = (self.newest_first.pop(), view.now()) else { return false };
+        let (now, rest) = (view.now(), (self.passed.as_ref().map_or(Unbounded, Excluded), Unbounded));
+        let next = self.candidates.step(|class| {
+            let room = Room::new(view.plan_context(), sessions, class, now)?;
+            view.movable().by_age.first_passing(class, rest, |needs| room.may_fit(needs)).copied()
+        });
+        let Next::Found(id) = next else { return matches!(next, Next::NotYet) };
+        self.passed = Some(id);
         let Some((booked, start)) = movable_to(view.ledger(), id, now).filter(|(booked, _)| !failed.rules_out(booked))
         else {
             return true;
@@ -57,7 +64,7 @@ impl MoveEarliest {
         }
         let last_due = (view.now(), AllocationId(u64::MAX));
         let after = self.last_seen.map_or(last_due, |last_seen| last_seen.max(last_due));
-        let Some(&(start, id)) = view.ledger().booked_by_start().range((Excluded(after), Unbounded)).next() else {
+        let Some(&(start, id)) = view.movable().by_start.range((Excluded(after), Unbounded)).next() else {
             return false;
         };
         self.last_seen = Some((start, id));

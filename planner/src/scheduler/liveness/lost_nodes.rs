@@ -17,15 +17,18 @@ const CHECKPOINTS: u64 = 10;
 /// A new leader stores it after this long, and then ever less often. Otherwise a series of short terms would never add up.
 const FIRST_CHECKPOINT: Span = Span::from_secs(5);
 
-pub fn give_up_on_lost_nodes(view: &mut LedgerView, sessions: &NodeSessions) {
-    let timers = sessions.timers();
-    let is_mass_silence = timers.is_mass_silence();
-    for (name, unheard) in timers.silences() {
-        record_silence(view, sessions, &name, unheard, is_mass_silence);
-        if node_is(view.ledger(), &name, |condition| condition.lost) && timers.is_past_takeover_grace() {
-            for id in Vec::from_iter(started_on(view.ledger(), &name).map(|holder| holder.id)) {
-                view.decide_or_report(|transaction| stop_waiting_for(transaction, sessions, id, &name));
-            }
+/// For a silent node that has gone `unheard` for so long.
+pub(super) fn give_up_if_lost(
+    view: &mut LedgerView,
+    sessions: &NodeSessions,
+    name: &NodeName,
+    unheard: Span,
+    is_mass_silence: bool,
+) {
+    record_silence(view, sessions, name, unheard, is_mass_silence);
+    if node_is(view.ledger(), name, |condition| condition.lost) && sessions.timers().is_past_takeover_grace() {
+        for id in Vec::from_iter(started_on(view.ledger(), name).map(|holder| holder.id)) {
+            view.decide_or_report(|transaction| stop_waiting_for(transaction, sessions, id, name));
         }
     }
 }

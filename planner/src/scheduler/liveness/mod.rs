@@ -11,5 +11,4 @@ mod silent_nodes;
 
 pub(super) use describe::update_node;
 pub(super) use heartbeats::{apply_pending_reports, heartbeat, open_session};
-pub(super) use lost_nodes::give_up_on_lost_nodes;
-pub(super) use silent_nodes::mark_silent_nodes;
+pub(super) use silent_nodes::SilenceWatch;

@@ -11,6 +11,7 @@ use berth_ledger::{
 };
 
 use super::agenda::Agenda;
+use super::movable::MovableBookings;
 use super::records::KeptRecords;
 use super::running::RunningIndex;
 use crate::placement::PlanContext;
@@ -32,6 +33,7 @@ pub struct LedgerView {
 /// What each entry brings up to date.
 struct Derived {
     queue: Queue,
+    movable: MovableBookings,
     running: RunningIndex,
     records: KeptRecords,
     agenda: Agenda,
@@ -44,6 +46,7 @@ impl LedgerView {
     pub fn new(ledger: Ledger, now: Time) -> Self {
         let derived = Derived {
             queue: Queue::default(),
+            movable: MovableBookings::default(),
             running: RunningIndex::default(),
             records: KeptRecords::new(),
             agenda: Agenda::after_takeover(&ledger),
@@ -66,6 +69,10 @@ impl LedgerView {
 
     pub fn queue(&self) -> &Queue {
         &self.derived.queue
+    }
+
+    pub fn movable(&self) -> &MovableBookings {
+        &self.derived.movable
     }
 
     pub fn running(&self) -> &RunningIndex {
@@ -177,13 +184,14 @@ impl LedgerView {
 
     /// What has changed goes first, then what has passed its deadline by `now`, and then the survey of all the rest.
     pub fn next_to_review(&mut self, now: Option<Time>) -> Option<AllocationId> {
-        let Self { ledger, survey, derived: Derived { agenda, running, .. }, .. } = self;
+        let Self { ledger, survey, derived: Derived { agenda, movable, running, .. }, .. } = self;
         agenda.next_to_review().or_else(|| agenda.next_past_deadline(now?)).or_else(|| {
             let id = survey.next(|(after, _)| {
                 let first = if let Excluded(id) = after { id.0 + 1 } else { 0 };
                 ledger.allocations_from(AllocationId(first)).next().map(|allocation| allocation.id)
             })?;
             let allocation = ledger.allocation(id)?;
+            movable.update(ledger.policy(), allocation);
             running.update(None, allocation);
             agenda.schedule_emptying(ledger, allocation);
             if !running.cut_short().is_empty() && allocation.is_cut_short() {
@@ -225,6 +233,7 @@ impl Derived {
             }
             self.agenda.note_allocation_changed(ledger, diff);
             self.records.update(ledger, after);
+            self.movable.update(ledger.policy(), after);
             self.running.update(before.as_deref(), after);
             if !after.is_live() {
                 self.refused_once.remove(&after.id);

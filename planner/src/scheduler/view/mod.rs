@@ -6,6 +6,7 @@
 mod agenda;
 mod freed;
 mod ledger_view;
+mod movable;
 mod records;
 mod running;
 
