@@ -69,7 +69,11 @@ fn jobs_that_a_bound_or_a_cap_holds_back_cost_nothing() {
     let too_long = HOPELESS[1];
     assert_flat(1000, |policy| policy.bounds.horizon = Span::from_secs(3600), too_long);
     assert_flat(1000, |policy| policy.bounds.gpu_hours_per_user = 4, too_long);
-    assert_flat(1000, |policy| Arc::make_mut(&mut policy.sharing).user_caps.gpu_hours_ahead = Some(4), too_long);
+    let cap_hours = |policy: &mut Policy| {
+        let rules = Arc::make_mut(&mut policy.sharing).users.entry("bo".parse().unwrap()).or_default();
+        rules.entitlement.caps.gpu_hours_ahead = Some(4);
+    };
+    assert_flat(1000, cap_hours, too_long);
 }
 
 #[test]
