@@ -70,7 +70,7 @@ fn begin(
             if let Some((maintenance, bookings)) = too_many_in_the_way(view, &write, &window, last_time) {
                 let task =
                     NodeTask { stage: NodeStage::Clear { maintenance, count: bookings.len() }, bookings, ..task };
-                return Ok(Progress::unfinished(write, Rest::Node(task)));
+                return Ok(Progress::unfinished(write, Rest::Node(Box::new(task))));
             }
             view.notify(format!("operator {} asks for node {name}: {:?}", write.user, task.operation));
             let (written, moved) = book_maintenance(view, sessions, &write, &window)?;
@@ -137,7 +137,7 @@ pub(super) fn take_step(
             return Ok(Progress::NodeOperated { written, affected });
         }
     }
-    Ok(Progress::unfinished(write, Rest::Node(task)))
+    Ok(Progress::unfinished(write, Rest::Node(Box::new(task))))
 }
 
 pub fn check_removal(

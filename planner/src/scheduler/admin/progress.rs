@@ -23,7 +23,7 @@ pub enum Progress {
 #[derive(Clone, Debug)]
 pub struct Task {
     pub write: WriteContext,
-    pub(super) rest: Box<Rest>,
+    pub(super) rest: Rest,
 }
 
 #[derive(Clone, Debug)]
@@ -32,7 +32,7 @@ pub(super) enum Rest {
     Partitions {
         after: Option<NodeName>,
     },
-    Node(NodeTask),
+    Node(Box<NodeTask>),
 }
 
 #[derive(Clone, Debug)]
@@ -57,6 +57,6 @@ pub(super) enum NodeStage {
 
 impl Progress {
     pub(super) fn unfinished(write: WriteContext, rest: Rest) -> Self {
-        Self::Unfinished(Task { write, rest: Box::new(rest) })
+        Self::Unfinished(Task { write, rest })
     }
 }

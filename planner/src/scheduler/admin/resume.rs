@@ -7,8 +7,8 @@ use crate::scheduler::sessions::NodeSessions;
 use crate::scheduler::view::LedgerView;
 
 pub fn resume(view: &mut LedgerView, sessions: &mut NodeSessions, task: Task) -> Result<Progress, SchedulerError> {
-    match *task.rest {
+    match task.rest {
         Rest::Partitions { after } => Ok(policy::update_next_node(view, sessions, task.write, after)),
-        Rest::Node(rest) => nodes::take_step(view, sessions, task.write, rest),
+        Rest::Node(rest) => nodes::take_step(view, sessions, task.write, *rest),
     }
 }

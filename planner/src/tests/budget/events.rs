@@ -125,7 +125,8 @@ fn random_flags(rng: &mut fastrand::Rng) -> String {
         &["-wb1", "-xa1", "-xa1,a2,b1", "-wa1,b1,b2", "-C big"],
         &["-t2", "-t30", "-t600", "-t20 --deadline 01:00"],
     ];
-    Vec::from_iter(choices.iter().filter_map(|flags| rng.bool().then(|| flags[rng.usize(..flags.len())]))).join(" ")
+    let picks = choices.iter().filter_map(|flags| flags.get(rng.usize(..2 * flags.len())).copied());
+    Vec::from_iter(picks).join(" ")
 }
 
 #[test]
