@@ -72,9 +72,9 @@ pub fn measure() {
     cluster.add_agent("n1", "").start();
     cluster.await_agents();
     let run = round_trips(cluster.cli.command("run true")).report("Berth: berth run true", "ms");
-    report_against("  to Slurm", run / srun, "times", Target::AtMost(1.5));
+    report_against("  to Slurm", run / srun, "times", Target::AtMost(0.5));
     let jobs =
         Samples::from_iter((0..ROUNDS).map(|_| berth_throughput(&cluster))).report("Berth: short jobs", "a second");
-    report_against("  median", jobs, "a second", Target::AtLeast(50.0));
+    report_against("  median", jobs, "a second", Target::AtLeast(100.0));
     report("  to Slurm", jobs / by_slurm, "times");
 }

@@ -150,6 +150,6 @@ pub fn submits() {
     let rest = rest.report("Slurm: submits through slurmrestd", "a second");
     let sbatch = sbatch.report("Slurm: submits through sbatch", "a second");
     let berth = berth.report("Berth: submits, one to a request", "a second");
-    report_against("  to Nomad", berth / nomad, "times", Target::AtLeast(4.0));
-    report_against("  to Slurm's better", berth / rest.max(sbatch), "times", Target::AtLeast(2.0));
+    report_against("  to Nomad", berth / nomad, "times", Target::AtLeast(20.0));
+    report_against("  to Slurm's better", berth / rest.max(sbatch), "times", Target::AtLeast(20.0));
 }
