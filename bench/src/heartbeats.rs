@@ -106,10 +106,12 @@ pub fn measure() {
 /// 30,000 agents. Each controller is killed as soon as the last one is back, before any agent has moved to that.
 pub fn large_fleet() {
     let mut site = Site::start(30_000);
-    for role in ["follower", "leader", "follower"] {
+    // The busiest follower, then the leader, and then the busiest of all.
+    for (may_follow, may_lead) in [(true, false), (false, true), (true, true)] {
         let (leader, held) = (site.cluster.leader(), site.fleet.census().held);
-        let busiest_follower = (0..3).filter(|&other| other != leader).max_by_key(|&other| held[other]).unwrap();
-        let victim = if role == "leader" { leader } else { busiest_follower };
+        let candidates = (0..3).filter(|&controller| if controller == leader { may_lead } else { may_follow });
+        let victim = candidates.max_by_key(|&controller| held[controller]).unwrap();
+        let role = if victim == leader { "leader" } else { "follower" };
         let heard = site.times_logged(ALL_HEARD);
         let time = timed(|| {
             site.cluster.controllers[victim].kill();

@@ -13,7 +13,7 @@ listed! {
         InFlightProposalsCommitted,
         InFlightProposalsDropped,
         ProposalsOutOfOrder,
-        OrdersFromDeposedLeaders,
+        RepliesFromDeposedLeaders,
         OrdersFromFollowers,
         OrdersFromReplicasThatLag,
         HeartbeatsOfLeftSessions,

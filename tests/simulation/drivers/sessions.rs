@@ -79,8 +79,8 @@ impl World {
         let (relay, now) = self.group.relay(holder, self.now);
         let (reply, confirmed) = end.core.reply(state, &relay.leader_status(now)?)?;
         relay.confirm_resumes(*held, confirmed);
+        self.stats.see_if(self.is_with_deposed_leader(number), Seen::RepliesFromDeposedLeaders);
         if reply.orders.is_some() {
-            self.stats.see_if(self.is_with_deposed_leader(number), Seen::OrdersFromDeposedLeaders);
             self.stats.see_if(self.group.leader_on(holder).is_none(), Seen::OrdersFromFollowers);
             self.stats.see_if(is_behind, Seen::OrdersFromReplicasThatLag);
         }

@@ -88,7 +88,7 @@ impl NodeSessions {
         let name = inventory.spec.name.clone();
         let is_first_session = self.sessions.insert(name, Session::new(inventory, lost_in_silence)).is_none();
         if is_first_session {
-            self.timers.extend_takeover_grace();
+            self.timers.extend_takeover_grace(self.inherited_unheard);
         }
     }
 

@@ -80,10 +80,14 @@ impl SilenceTimers {
         was_frozen
     }
 
-    /// A large fleet takes a while to find a new leader, so the grace goes on for as long as new nodes keep arriving.
-    pub(super) fn extend_takeover_grace(&mut self) {
+    /// The grace goes on for as long as new nodes keep arriving. `unheard` of those that were up are still missing.
+    ///
+    /// The followers' sessions are resumed at once. A node that comes later had to dial again, and so may the missing.
+    pub(super) fn extend_takeover_grace(&mut self, unheard: usize) {
         if !self.is_past_takeover_grace() {
-            let extension = Span::from_millis(self.timeouts.silent_after.millis() / 3);
+            let dialling = if self.time_as_leader() > RECONNECT_MARGIN { unheard } else { 0 };
+            let extension =
+                Span::from_millis(self.timeouts.silent_after.millis() / 3) + LivenessTimeouts::time_to_dial(dialling);
             self.takeover_grace_end = self.takeover_grace_end.max(self.now + extension);
         }
     }

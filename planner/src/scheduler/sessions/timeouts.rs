@@ -39,9 +39,13 @@ impl LivenessTimeouts {
     /// How long the leader waits for agents that have lost their controller together, before it calls any silent. A
     /// controller that is only cut off keeps them for a while first.
     pub fn time_to_return(self, agents: usize) -> Span {
-        /// A quarter of the pace at which they dial, since the controllers that are left have more to do.
+        Self::LET_GO_AFTER + self.silent_after + Self::time_to_dial(agents)
+    }
+
+    /// At a quarter of the pace at which they try, since the controllers that are left have more to do.
+    pub(super) fn time_to_dial(agents: usize) -> Span {
         const SESSIONS_PER_SECOND: u64 = 250;
-        Self::LET_GO_AFTER + self.silent_after + Span::from_millis(agents as u64 * 1000 / SESSIONS_PER_SECOND)
+        Span::from_millis(agents as u64 * 1000 / SESSIONS_PER_SECOND)
     }
 }
 

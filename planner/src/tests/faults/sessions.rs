@@ -60,3 +60,16 @@ fn a_new_leader_refuses_an_earlier_start_of_an_agent_before_it_has_heard_the_lat
     cluster.outage_until(second(1));
     assert!(matches!(cluster.scheduler.connect(earlier, vec![]), Err(SchedulerError::Superseded(_))));
 }
+
+#[test]
+fn a_new_leader_waits_longer_the_more_agents_the_last_one_still_held() {
+    let mut cluster = Scenario::new(&fleet("n[1-751]", 1));
+    (1..=751).for_each(|number| cluster.cut_off(&format!("n{number}")));
+    cluster.outage_until(second(0));
+    cluster.run_until(second(14));
+    cluster.reconnect("n1");
+    cluster.run_until(second(21));
+    assert!(!cluster.node("n2").condition.silent);
+    cluster.run_until(second(23));
+    assert!(cluster.node("n2").condition.silent);
+}
