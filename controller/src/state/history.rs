@@ -7,6 +7,8 @@ use berth_ledger::{AllocationId, DependencyResult, IndexSet};
 use berth_planner::RequeueInput;
 use berth_proto::v1;
 
+use super::keys;
+use super::parts::Reader;
 use super::replicated::State;
 use super::tables::Tables;
 
@@ -37,10 +39,12 @@ impl State {
         let work = tables.work_of(&named, 0)?;
         let (jobs, array) = match (indices, &named.progress) {
             (Some(indices), Some(progress)) => {
-                let mut failed = Vec::new();
+                let (mut failed, mut reader) = (Vec::new(), Reader::new(tables));
                 for index in IndexSet::from_runs([indices.into_inner()]).intersection(&progress.failed) {
-                    let task = tables.task(id, index)?.map(|task| self.find(tables, task)).transpose()?;
-                    failed.extend(task.flatten().filter(|task| !task.is_live()));
+                    let Some(task) = tables.task(id, index)? else { continue };
+                    if let Some(row) = tables.get(&keys::ended(task))? {
+                        failed.push(reader.allocation(&row)?.into());
+                    }
                 }
                 (failed, Some(named))
             }

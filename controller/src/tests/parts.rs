@@ -154,6 +154,32 @@ fn a_small_booking_is_one_row() {
 }
 
 #[test]
+fn an_entry_carries_the_resources_of_many_tasks_once() {
+    let mut replica = Replica::default();
+    replica.change(1, large_array(20));
+    let changes = (0..20).map(|index| {
+        let id = replica.split(index);
+        let task = replica.state.ledger.live(id).unwrap().clone();
+        match index % 2 {
+            0 => Change::RequeueEnded(task),
+            _ => Change::Update { id, version: 1, action: Action::Amend(task.submission.clone()) },
+        }
+    });
+    let entry = Entry { time: Time::default(), changes: changes.collect() };
+    let stored = store::Entry::from(&entry);
+    assert!(stored.encoded_len() < 4 * stored.changes[0].encoded_len());
+    assert_eq!(Entry::try_from(stored).unwrap(), entry);
+}
+
+#[test]
+fn an_arrays_progress_in_the_first_format_is_read() {
+    let set = IndexSet::from_runs([(0, 0), (2, 7), (u32::MAX, u32::MAX)]);
+    let old = berth_proto::v1::Runs::from(&set).encode_to_vec();
+    assert_eq!(IndexSet::from(store::Indices::decode(&*old).unwrap()), set);
+    assert_eq!(IndexSet::from(store::Indices::from(&set)), set);
+}
+
+#[test]
 fn a_hostlist_takes_a_few_bytes_in_the_log() {
     let hosts = (1..=100_000).map(|number| format!("zzz{number}-ib0").parse().unwrap()).collect();
     let constraint = Some(Constraint::Not(Box::new(Constraint::Hosts(hosts))));

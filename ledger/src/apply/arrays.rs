@@ -31,6 +31,12 @@ pub(super) fn split_array_task(
     Ok((checked_allocation(rest)?, checked_allocation(task)?))
 }
 
+/// Ends the waiting tasks from `first` to `last`, at a cost that depends on their runs and not on their number.
+pub(super) fn skip_tasks(progress: &mut ArrayProgress, first: u32, last: u32) {
+    progress.waiting.runs_within(first, last).for_each(|(first, last)| progress.skipped.insert_run(first, last));
+    progress.waiting.remove_run(first, last);
+}
+
 /// Brings the progress of each affected array up to date, and ends an array that has no task left.
 ///
 /// This waits for the commit, because a task that has ended may be queued again later in the same entry.
@@ -65,6 +71,7 @@ pub(super) fn update_arrays(log: &mut UndoLog) -> Result<(), ApplyError> {
 fn record_task_phase(progress: &mut ArrayProgress, index: u32, phase: &Phase) {
     progress.succeeded.remove(index);
     progress.failed.remove(index);
+    progress.skipped.remove(index);
     match phase {
         Phase::Ended { outcome, .. } if outcome.end_state == EndState::Completed => progress.succeeded.insert(index),
         Phase::Ended { .. } => progress.failed.insert(index),

@@ -8,14 +8,19 @@ pub(super) fn update_dependency_results(log: &mut UndoLog) {
     let mut affected = log.changed_allocations();
     for undo in log.undos() {
         match undo {
-            Undo::Allocation(_, Some(old)) => affected.extend(old.dependency_targets()),
+            Undo::Allocation(id, Some(old)) => {
+                let new = log.ledger.allocation(*id).map_or(&[][..], |new| new.binding_dependencies());
+                if !std::ptr::eq(old.binding_dependencies(), new) {
+                    affected.extend(old.dependency_targets());
+                }
+            }
             Undo::DependencyResult(id, _) => drop(affected.insert(*id)),
             _ => {}
         }
     }
     for id in affected {
         let stored = log.ledger.dependency_result(id);
-        let has_dependents = log.ledger.dependents(id).next().is_some();
+        let has_dependents = log.ledger.indexes.dependents.has_any(id);
         let wanted = match log.ledger.allocation(id) {
             _ if !has_dependents => None,
             Some(allocation) => DependencyResult::of(allocation),

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use thin_vec::ThinVec;
 
+use super::arrays::skip_tasks;
 use super::booking::{book, extend};
 use super::completeness::{checked_allocation, checked_change};
 use super::preemption::move_end;
@@ -72,6 +73,9 @@ pub(super) fn transition(ledger: &Ledger, current: &Allocation, action: &Action)
             let progress = next.progress.as_mut().ok_or_else(illegal)?;
             progress.waiting = IndexSet::default();
             progress.stopped = Some(outcome.clone());
+        }
+        (&Action::SkipTasks { first, last }, Phase::Queued) if first <= last && current.has_waiting_task(first) => {
+            skip_tasks(next.progress.as_mut().ok_or_else(illegal)?, first, last);
         }
         // Nothing runs in a maintenance window, so no node has to confirm a release.
         (Action::Stop(outcome), Phase::Running(run)) if current.submission.kind == Kind::Maintenance => {

@@ -4,6 +4,7 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use imbl::{OrdMap, OrdSet};
 
+use super::dependents::Dependents;
 use super::quota_usage::{QuotaUsage, set_membership};
 use crate::base::{AllocationId, NodeName, Time};
 use crate::model::allocation::{Allocation, Phase};
@@ -20,12 +21,13 @@ pub(crate) struct Indexes {
     pub waiting_by_start: OrdSet<(Time, AllocationId)>,
     pub started_by_end: OrdSet<(Time, AllocationId)>,
     pub quota_usage: OrdMap<Payer, QuotaUsage>,
-    /// Pairs of a dependency's target and the job that waits for it.
-    pub dependents: OrdSet<(AllocationId, AllocationId)>,
+    pub dependents: Dependents,
     /// Jobs by a hash of their user and name, which takes a third of the memory that those would.
     pub by_job_name: OrdSet<(u64, AllocationId)>,
     /// Triples of an array, an index, and the task that has that index.
     pub tasks: OrdSet<(AllocationId, u32, AllocationId)>,
+    /// Triples of an array, when a task's present run began, and that task.
+    pub task_starts: OrdSet<(AllocationId, Option<Time>, AllocationId)>,
     pub task_counts: OrdMap<AllocationId, TaskCounts>,
     /// Triples of a reservation, whether the job is queued, and a job inside it.
     pub inside: OrdSet<(AllocationId, bool, AllocationId)>,
@@ -51,6 +53,7 @@ impl Indexes {
         let versions @ [old, new] = versions.map(|version| version.filter(|it| it.is_live()));
         old.into_iter().for_each(|old| self.update(old, false));
         new.into_iter().for_each(|new| self.update(new, true));
+        self.dependents.replace(versions);
         let pays = |payer: &Payer, allocation: &Allocation| allocation.submission.payers().any(|own| own == *payer);
         let payers = |version: Option<&Allocation>| version.map(|it| it.submission.payers()).into_iter().flatten();
         for payer in payers(old).chain(payers(new).filter(|payer| !old.is_some_and(|old| pays(payer, old)))) {
@@ -83,11 +86,9 @@ impl Indexes {
             }
             Phase::Ended { .. } => return,
         }
-        for target in allocation.dependency_targets() {
-            set_membership(&mut self.dependents, (target, id), present);
-        }
         if let Some(task) = options.task {
             set_membership(&mut self.tasks, (task.array, task.index, id), present);
+            set_membership(&mut self.task_starts, (task.array, allocation.run().map(|run| run.started), id), present);
             let (counts, step) = (self.task_counts.entry(task.array).or_default(), if present { 1 } else { -1 });
             counts.live = counts.live.wrapping_add_signed(step);
             counts.placed = counts.placed.wrapping_add_signed(step * i32::from(allocation.placement().is_some()));

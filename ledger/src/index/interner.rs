@@ -5,7 +5,7 @@ use std::sync::Arc;
 use imbl::OrdSet;
 
 use crate::base::UserName;
-use crate::model::request::{Kind, LogPaths, Request, Submission};
+use crate::model::request::{Kind, LogPaths, Request, Resources, Submission};
 
 /// The most values of each type that are remembered. Forgetting one costs only one more copy of it.
 const MAX_INTERNED: usize = 1024;
@@ -13,6 +13,7 @@ const MAX_INTERNED: usize = 1024;
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Interner {
     requests: OrdSet<Arc<Request>>,
+    resources: OrdSet<Arc<Resources>>,
     paths: OrdSet<Arc<LogPaths>>,
     users: OrdSet<UserName>,
 }
@@ -25,7 +26,15 @@ impl Interner {
             Kind::BatchJob(paths) => Kind::BatchJob(intern_value(&mut self.paths, paths)),
             other => other.clone(),
         };
-        let (user, request) = (intern_value(&mut self.users, user), intern_value(&mut self.requests, request));
+        let user = intern_value(&mut self.users, user);
+        let request = self.requests.get(request).cloned().unwrap_or_else(|| {
+            let mut new = request.clone();
+            let resources = intern_value(&mut self.resources, &request.resources);
+            if !Arc::ptr_eq(&resources, &request.resources) {
+                Arc::make_mut(&mut new).resources = resources;
+            }
+            intern_value(&mut self.requests, &new)
+        });
         Arc::new(Submission { kind, user, name: name.clone(), key: key.clone(), request, ..*submission })
     }
 }

@@ -116,6 +116,11 @@ pub enum Action {
     },
     /// Ends it if it has not started. Otherwise its nodes are asked to stop it.
     Stop(Outcome),
+    /// Cancels the tasks of an array that wait, from `first` to `last`. They get no records of their own.
+    SkipTasks {
+        first: u32,
+        last: u32,
+    },
     /// A node has confirmed that nothing of this attempt is left on it.
     Release {
         node: NodeName,
@@ -165,6 +170,7 @@ impl Action {
             Self::SetUnusedSince(_) => "stand unused",
             Self::Renew(_) | Self::SwapGpu { .. } => "change on that node",
             Self::Stop(_) => "be stopped",
+            Self::SkipTasks { .. } => "cancel those tasks",
             Self::Release { .. } => "release that node",
             Self::Abandon { .. } => "be abandoned",
             Self::Requeue => "be tried again",

@@ -2,9 +2,11 @@
 
 use super::ledger::Ledger;
 use crate::base::{AllocationId, Span, Time};
-use crate::model::allocation::{AllocationRecord, DependencyResult};
-use crate::model::request::{Dependency, DependencyTarget};
+use crate::index::{FIRST, LAST};
+use crate::model::allocation::{AllocationRecord, ArrayProgress, DependencyResult};
+use crate::model::request::{Dependencies, Dependency, DependencyTarget};
 use crate::model::run::EndState;
+use crate::work::{self, Work};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Readiness {
@@ -107,7 +109,7 @@ impl Ledger {
         let (Dependency::AfterCorr(target), Some(progress)) = (dependency, &array.progress) else { return false };
         let dependencies = &array.request().options.dependencies;
         let has_no_success = |result: &DependencyResult| match &result.succeeded {
-            Some(succeeded) => progress.waiting.difference(succeeded) == progress.waiting,
+            Some(succeeded) => progress.waiting.intersection(succeeded).next().is_none(),
             None => result.end_state != EndState::Completed,
         };
         (!dependencies.any || dependencies.items.len() == 1)
@@ -117,21 +119,53 @@ impl Ledger {
     /// The live task of an array that started last. `None` while any task has yet to start.
     pub fn last_task_to_start(&self, array: AllocationId) -> Option<AllocationId> {
         self.allocation(array)?.progress.as_ref().filter(|progress| progress.waiting.is_empty())?;
-        let start = |(_, task)| Some((self.allocation(task)?.run()?.started, task));
-        let starts: Vec<_> = self.tasks_of(array).map(start).collect::<Option<_>>()?;
-        starts.into_iter().max().map(|(_, task)| task)
+        let starts = &self.indexes.task_starts;
+        starts.get_next(&(array, None, FIRST)).filter(|(of, started, _)| *of == array && started.is_some())?;
+        starts.get_prev(&(array, Some(Time::MAX), LAST)).map(|&(.., task)| task)
     }
 
-    /// The waiting task to consider next: the first whose dependencies are decided, or else simply the first.
+    /// The waiting task to consider next: the first whose counterparts have ended, or else simply the first.
     pub fn next_task(&self, array: &AllocationRecord) -> Option<u32> {
         let waiting = &array.progress.as_ref()?.waiting;
-        let corresponding =
-            array.request().options.dependencies.items.iter().filter_map(|dependency| match dependency {
-                Dependency::AfterCorr(target) => self.allocation(target.id)?.progress.as_ref(),
-                _ => None,
-            });
-        let mut decided =
-            corresponding.flat_map(|other| [&other.succeeded, &other.failed]).flat_map(|it| waiting.intersection(it));
-        decided.find(|&index| !matches!(self.readiness(array, Some(index)), Readiness::Waiting(_))).or(waiting.first())
+        let Dependencies { items, any } = &array.request().options.dependencies;
+        let followed = Vec::from_iter(items.iter().filter_map(|dependency| match dependency {
+            Dependency::AfterCorr(target) => self.allocation(target.id)?.progress.as_deref(),
+            _ => None,
+        }));
+        // No task from `from` up to this one can be ready.
+        let next_candidate = |from| {
+            if *any && items.len() > 1 {
+                followed.iter().filter_map(|other| other.succeeded.first_from(from)).min()
+            } else {
+                followed.iter().try_fold(from, |latest, other| Some(latest.max(other.first_ended_from(from)?)))
+            }
+        };
+        let mut next = waiting.first();
+        while let Some((index, candidate)) = next.and_then(|index| Some((index, next_candidate(index)?))) {
+            if candidate == index {
+                return next;
+            }
+            work::count(Work::Lookup, followed.len() + 1);
+            next = waiting.first_from(candidate);
+        }
+        waiting.first()
+    }
+
+    /// Given that the `failed` dependency rules out the task `first`: up to which index it rules out every task.
+    pub fn last_task_ruled_out(&self, array: &AllocationRecord, failed: Dependency, first: u32) -> u32 {
+        let Dependencies { items, any } = &array.request().options.dependencies;
+        let next_possible = |dependency: &Dependency| {
+            let Dependency::AfterCorr(DependencyTarget { id, .. }) = *dependency else { return None };
+            match self.allocation(id).map(|live| live.progress.as_deref()) {
+                Some(Some(ArrayProgress { waiting, succeeded, .. })) => {
+                    let running = self.tasks_from(id, first).next().map(|(index, _)| index);
+                    [waiting.first_from(first), succeeded.first_from(first), running].into_iter().flatten().min()
+                }
+                Some(None) => Some(first),
+                None => self.dependency_result(id)?.succeeded.as_ref()?.first_from(first),
+            }
+        };
+        let deciding = if *any { items } else { std::slice::from_ref(&failed) };
+        deciding.iter().filter_map(next_possible).min().map_or(u32::MAX, |next| next.saturating_sub(1).max(first))
     }
 }

@@ -6,7 +6,7 @@ use imbl::OrdSet;
 
 use super::ledger::Ledger;
 use crate::base::{AllocationId, NodeName, Span, Time};
-use crate::index::{FIRST, LAST, QuotaUsage, name_hash};
+use crate::index::{Awaited, FIRST, LAST, QuotaUsage, name_hash};
 use crate::model::allocation::{Allocation, AllocationRecord};
 use crate::model::keys::{KeyDigest, RefusedKey};
 use crate::model::policy::Payer;
@@ -44,22 +44,41 @@ impl Ledger {
         self.indexes.quota_usage.iter()
     }
 
-    /// The allocations that depend on `target` and have never started.
-    pub fn dependents(&self, target: AllocationId) -> impl Iterator<Item = AllocationId> {
-        self.indexes.dependents.range((target, FIRST)..=(target, LAST)).map(|(_, id)| *id)
+    /// The jobs that have never started and wait for something of `target`, in order, from `from` up to those that
+    /// await `to`.
+    pub fn dependents(
+        &self,
+        target: AllocationId,
+        from: (Awaited, AllocationId),
+        to: Awaited,
+    ) -> impl Iterator<Item = (Awaited, AllocationId)> {
+        let range = (target, from.0, from.1)..=(target, to, LAST);
+        self.indexes.dependents.by_target.range(range).map(|&(_, awaited, id)| (awaited, id))
     }
 
     /// The live jobs with the same user and name, oldest first. An array is listed in place of its tasks.
     pub fn jobs_with_same_name<'a>(&'a self, of: &'a Submission) -> impl Iterator<Item = AllocationId> {
-        let has_same_name = |it: &Allocation| (&it.submission.user, &it.submission.name) == (&of.user, &of.name);
+        self.namesakes_before(of, LAST).map(|job| job.id)
+    }
+
+    pub(super) fn namesakes_before<'a>(
+        &'a self,
+        of: &'a Submission,
+        end: AllocationId,
+    ) -> impl DoubleEndedIterator<Item = &'a std::sync::Arc<Allocation>> {
         let hash = name_hash(of);
-        let candidates = self.indexes.by_job_name.range((hash, FIRST)..=(hash, LAST)).map(|(_, id)| *id);
-        candidates.filter(move |&id| self.allocation(id).is_some_and(|it| has_same_name(it)))
+        let candidates = self.indexes.by_job_name.range((hash, FIRST)..(hash, end));
+        let candidates = candidates.filter_map(|&(_, id)| self.allocation(id));
+        candidates.filter(move |it| (&it.submission.user, &it.submission.name) == (&of.user, &of.name))
     }
 
     /// The live tasks that have been split from an array, with their indices.
     pub fn tasks_of(&self, array: AllocationId) -> impl Iterator<Item = (u32, AllocationId)> {
-        self.indexes.tasks.range((array, 0, FIRST)..=(array, u32::MAX, LAST)).map(|&(_, index, id)| (index, id))
+        self.tasks_from(array, 0)
+    }
+
+    pub fn tasks_from(&self, array: AllocationId, first: u32) -> impl Iterator<Item = (u32, AllocationId)> {
+        self.indexes.tasks.range((array, first, FIRST)..=(array, u32::MAX, LAST)).map(|&(_, index, id)| (index, id))
     }
 
     pub fn live_task_count(&self, array: AllocationId) -> u32 {

@@ -82,6 +82,8 @@ pub enum ReservationFitError {
 pub enum UnfinishedError {
     #[error("allocation {0} was just ending")]
     JustEnding(AllocationId),
+    #[error("allocation {0} has more tasks to change")]
+    MoreTasks(AllocationId),
     #[error(
         "allocation {id} may have run since the restored backup, and node {node} has yet to say what it ran; \
          if that node is gone, an operator can run `berth node dead {node}`"

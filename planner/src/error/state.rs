@@ -31,6 +31,12 @@ pub enum StateError {
     ExactWindowByUpdate,
     #[error("allocation {0} would then wait for itself")]
     WaitsForItself(DisplayId),
+    #[error(
+        "allocation {0} would wait, through other jobs, on more than {max} dependencies, which is too many to check \
+         for a circle; submit it anew instead",
+        max = berth_ledger::CircleSearch::MAX_STEPS
+    )]
+    TooManyToCheck(DisplayId),
     #[error("allocation {id} cannot be extended: {cause}")]
     CannotExtend { id: AllocationId, cause: ExtendError },
     #[error("allocation {id} cannot be requeued: {cause}")]

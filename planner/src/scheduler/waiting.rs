@@ -14,6 +14,9 @@ use super::view::LedgerView;
 use crate::admission::request_mut;
 use crate::wording::UnmeetableDependency;
 
+/// In a run of up to this many tasks that cannot meet their dependency, each gets a record that says so.
+const MAX_CANCELLED_SINGLY: usize = 64;
+
 /// True if there may be more to review.
 pub(super) fn review(view: &mut LedgerView, sessions: &NodeSessions, time: &Timekeeper, budget: Budget) -> bool {
     let now = (!time.is_disputed()).then(|| time.now());
@@ -55,7 +58,7 @@ pub(super) fn pin_delays_to_tasks(transaction: &mut Transaction, id: AllocationI
     transaction.update(id, Action::Amend(amended.submission))
 }
 
-/// For an array whose tasks each depend on a counterpart, it ends just the next task.
+/// For an array whose tasks each depend on a counterpart, it ends just the next task, or a long run that begins there.
 pub(super) fn end_if_unrunnable(
     transaction: &mut Transaction,
     sessions: &NodeSessions,
@@ -77,6 +80,11 @@ pub(super) fn end_if_unrunnable(
             return Ok(());
         }
         if let (Dependency::AfterCorr(_), Some(index)) = (dependency, next_task) {
+            let last = ledger.last_task_ruled_out(queued, dependency, index);
+            let runs = queued.progress.iter().flat_map(|progress| progress.waiting.runs_within(index, last));
+            if runs.flat_map(|(first, last)| first..=last).nth(MAX_CANCELLED_SINGLY).is_some() {
+                return transaction.update(id, Action::SkipTasks { first: index, last });
+            }
             id = split_task(transaction, id, index)?;
         }
         Outcome::new(EndState::Cancelled, UnmeetableDependency(dependency).to_string())

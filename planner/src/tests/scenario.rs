@@ -61,6 +61,8 @@ pub struct Scenario {
     pub edit_report: fn(&str, &mut AttemptReport),
     /// Who makes the next writes. Only ana is an operator.
     pub user: &'static str,
+    /// Whether all of the history is audited after each entry.
+    pub audits: bool,
     keys: u32,
 }
 
@@ -83,6 +85,7 @@ impl Scenario {
             stubborn,
             edit_report: |_, _| (),
             user: "ana",
+            audits: true,
             keys: 0,
         };
         let write = scenario.write();
@@ -119,6 +122,22 @@ impl Scenario {
         let answer = make(&mut self.scheduler, &write);
         self.settle();
         answer
+    }
+
+    /// Makes a write again for as long as it has more tasks to change, as the leader does. Returns how often.
+    pub fn write_to_end(
+        &mut self,
+        make: impl Fn(&mut Scheduler, &WriteContext) -> Result<WriteResult, SchedulerError>,
+    ) -> u32 {
+        let (write, mut slices) = (self.write(), 0);
+        loop {
+            let answer = make(&mut self.scheduler, &write);
+            self.settle();
+            slices += 1;
+            if !matches!(answer, Err(SchedulerError::Unfinished(UnfinishedError::MoreTasks(_)))) {
+                return answer.map(|_| slices).unwrap();
+            }
+        }
     }
 
     pub fn by(&mut self, user: &'static str) -> &mut Self {
@@ -362,7 +381,9 @@ impl Scenario {
         for entry in &entries {
             let diffs = self.committed.apply(entry).unwrap().allocations;
             self.history.extend(diffs.into_iter().map(|diff| (diff.after.id, diff.after)));
-            assert_eq!(audit::audit(self.committed.fleet(), self.history.values().map(|it| &***it)).violations, []);
+            if self.audits {
+                assert_eq!(audit::audit(self.committed.fleet(), self.history.values().map(|it| &***it)).violations, []);
+            }
         }
         let notices = self.scheduler.take_notices();
         assert!(!notices.iter().any(|notice| notice.contains("refused")), "{notices:?}");

@@ -95,8 +95,10 @@ pub fn indices(wire: Option<v1::Runs>) -> IndexSet {
 }
 
 impl From<&ArrayProgress> for v1::ArrayProgress {
-    fn from(ArrayProgress { waiting, succeeded, failed, .. }: &ArrayProgress) -> Self {
-        Self { waiting: Some(waiting.into()), succeeded: Some(succeeded.into()), failed: Some(failed.into()) }
+    fn from(ArrayProgress { waiting, succeeded, failed, skipped, .. }: &ArrayProgress) -> Self {
+        let mut failed = failed.clone();
+        skipped.runs().for_each(|(first, last)| failed.insert_run(first, last));
+        Self { waiting: Some(waiting.into()), succeeded: Some(succeeded.into()), failed: Some((&failed).into()) }
     }
 }
 

@@ -12,7 +12,7 @@ use super::agents::{CurrentSessions, SessionEvent, SessionId};
 use super::command::{Command, Reply, Request};
 use super::commit_queue::CommitItem;
 use super::user_lines::UserLines;
-use super::users::{self, Outcome, UserCommand};
+use super::users::{self, Outcome};
 use crate::clocks::LeaderClock;
 use crate::state::{Decision, Proposer};
 
@@ -160,10 +160,10 @@ impl<T> Leader<T> {
         match command {
             Command::User(command) => {
                 let (result, work) = command.execute(&mut self.scheduler);
-                if let Ok(Outcome::Unfinished(task)) = result {
+                if let Ok(Outcome::Unfinished(rest)) = result {
                     let made_entries = self.collect_entries(batch, work, action.clone());
                     let action = action.filter(|_| !made_entries).map(Box::new);
-                    return Some(Request { command: UserCommand::Resume(task).into(), action, reply_to });
+                    return Some(Request { command: (*rest).into(), action, reply_to });
                 }
                 let made_entries = self.collect_entries(batch, work, action);
                 // Even a refusal waits, since it may rest on an entry in flight.

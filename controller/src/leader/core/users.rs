@@ -6,7 +6,7 @@ use berth_ledger::{
 };
 use berth_planner::{
     NewEnd, NodeOperation, Progress, RequeueInput, Scheduler, SchedulerError, StepLayout, SubmissionDraft, Task,
-    WriteContext, WriteResult,
+    UnfinishedError, WriteContext, WriteResult,
 };
 use berth_proto::convert::step_parts;
 use berth_proto::v1;
@@ -131,7 +131,7 @@ pub enum Outcome {
         affected: Vec<AllocationId>,
     },
     /// The leader takes this up again, and never passes it on.
-    Unfinished(Task),
+    Unfinished(Box<UserCommand>),
     RemovalChecked {
         is_retry: bool,
     },
@@ -148,7 +148,7 @@ impl From<Progress> for Outcome {
         match progress {
             Progress::PolicySet(written) => Self::Written(written),
             Progress::NodeOperated { written, affected } => Self::NodeOperated { written, affected },
-            Progress::Unfinished(task) => Self::Unfinished(task),
+            Progress::Unfinished(task) => Self::Unfinished(UserCommand::Resume(task).into()),
         }
     }
 }
@@ -180,6 +180,9 @@ impl UserCommand {
     /// Also returns the script or command line that must be stored with the command's entry.
     pub(super) fn execute(self, scheduler: &mut Scheduler) -> (Result<Outcome, SchedulerError>, Option<v1::Work>) {
         let mut work_to_store = None;
+        let may_name_array =
+            matches!(self, Self::Update { .. } | Self::Hold { .. } | Self::Release { .. } | Self::Cancel { .. });
+        let again = may_name_array.then(|| Box::new(self.clone()));
         let result = match self {
             Self::Submit { write, draft, work, ended } => {
                 work_to_store = work;
@@ -229,7 +232,12 @@ impl UserCommand {
             }
             Self::Barrier => Ok(Outcome::Done),
         };
-        (result, work_to_store)
+        match (result, again) {
+            (Err(SchedulerError::Unfinished(UnfinishedError::MoreTasks(_))), Some(again)) => {
+                (Ok(Outcome::Unfinished(again)), None)
+            }
+            (result, _) => (result, work_to_store),
+        }
     }
 }
 

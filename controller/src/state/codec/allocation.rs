@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use berth_ledger::{
-    Allocation, AllocationId, AllocationRecord, ArrayProgress, Claims, Epoch, GpuAmount, JobHold, Kind, Outcome, Phase,
+    Allocation, AllocationId, AllocationRecord, Claims, Epoch, GpuAmount, JobHold, Kind, Outcome, Phase,
     Placement, Promise, Run, Span, State, Step, Submission, Time, Window,
 };
-use berth_proto::convert::{InvalidMessage, decode_each, indices, required, stored_name};
+use berth_proto::convert::{InvalidMessage, decode_each, required, stored_name};
 use berth_proto::v1;
 
 use super::nested::nested;
@@ -26,6 +26,7 @@ impl From<&Submission> for store::Submission {
             directory: paths.map(|paths| paths.directory.clone()).unwrap_or_default(),
             by_operator: submission.by_operator,
             work_bytes: submission.work_bytes,
+            repeats_resources: false,
         }
     }
 }
@@ -226,14 +227,7 @@ impl TryFrom<store::Allocation> for AllocationRecord {
             work_lost: stored.work_lost,
             held: stored.held.map(|reason| JobHold { reason, by_operator: stored.held_by_operator }.into()),
             moves: decode_each(stored.moves)?.into(),
-            progress: stored.progress.map(|v1::ArrayProgress { waiting, succeeded, failed }| {
-                Box::new(ArrayProgress {
-                    waiting: indices(waiting),
-                    succeeded: indices(succeeded),
-                    failed: indices(failed),
-                    stopped,
-                })
-            }),
+            progress: stored.progress.map(|progress| Box::new(progress.decode_with(stopped))),
         })
     }
 }

@@ -3,19 +3,20 @@
 use std::sync::Arc;
 
 use berth_ledger::{Action, AllocationId, Change, Entry, Epoch, GpuSwap, JobHold, Renewal, Span, Step, Time};
-use berth_proto::convert::{InvalidMessage, decode_each, required, stored_name, stored_names, to_strings};
+use berth_proto::convert::{InvalidMessage, required, stored_name, stored_names, to_strings};
 use berth_proto::v1::{self, promise_exception};
 
 use super::header::clock_state;
 use super::idempotency::key_digest;
 use super::nested::nested;
+use super::repeats::{decode_changes, encode_changes};
 use crate::schema::store::change::{self, Change as Stored};
 use crate::schema::store::update::{self, Action as StoredAction, Nothing};
 use crate::schema::store::{self};
 
 impl From<&Entry> for store::Entry {
     fn from(entry: &Entry) -> Self {
-        Self { time: entry.time.millis(), changes: entry.changes.iter().map(Into::into).collect(), ..Self::default() }
+        Self { time: entry.time.millis(), changes: encode_changes(&entry.changes), ..Self::default() }
     }
 }
 
@@ -23,7 +24,7 @@ impl TryFrom<store::Entry> for Entry {
     type Error = InvalidMessage;
 
     fn try_from(stored: store::Entry) -> Result<Self, InvalidMessage> {
-        Ok(Self { time: Time::from_millis(stored.time), changes: decode_each(stored.changes)? })
+        Ok(Self { time: Time::from_millis(stored.time), changes: decode_changes(stored.changes)? })
     }
 }
 
@@ -148,6 +149,7 @@ impl From<&Action> for StoredAction {
                 Self::Release(update::Release { node: node.to_string(), ran: *ran, exit, usage, held_until })
             }
             &Action::Abandon { replace_files } => Self::Abandon(update::Abandon { replace_files }),
+            &Action::SkipTasks { first, last } => Self::SkipTasks(update::SkipTasks { first, last }),
             Action::Requeue => Self::Requeue(Nothing {}),
             Action::DropSteps => Self::DropSteps(Nothing {}),
             &Action::AddStep { ref tasks, ref shares, work_bytes } => Self::AddStep(
@@ -198,6 +200,7 @@ impl TryFrom<StoredAction> for Action {
                 }
             }
             StoredAction::Abandon(update::Abandon { replace_files }) => Self::Abandon { replace_files },
+            StoredAction::SkipTasks(update::SkipTasks { first, last }) => Self::SkipTasks { first, last },
             StoredAction::Requeue(_) => Self::Requeue,
             StoredAction::DropSteps(_) => Self::DropSteps,
             StoredAction::AddStep(step) => {

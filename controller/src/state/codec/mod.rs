@@ -6,8 +6,10 @@ mod allocation;
 mod entries;
 mod header;
 mod idempotency;
+mod indices;
 mod nested;
 mod node;
+mod repeats;
 mod results;
 
 pub(super) use allocation::checked;

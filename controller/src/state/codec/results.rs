@@ -1,7 +1,7 @@
 //! What outlives an allocation, in its stored form: its result for the jobs that depend on it, and its payers' charges.
 
 use berth_ledger::{AllocationId, Charge, DependencyResult, Payer, State, Time};
-use berth_proto::convert::{InvalidMessage, indices, required, stored_name};
+use berth_proto::convert::{InvalidMessage, required, stored_name};
 use berth_proto::v1;
 
 use crate::schema::store::{self, charge};
@@ -19,7 +19,7 @@ impl TryFrom<store::DependencyResult> for (AllocationId, DependencyResult) {
     fn try_from(stored: store::DependencyResult) -> Result<Self, InvalidMessage> {
         let (began, end_state) =
             (Time::from_millis(stored.began), required("end_state", stored.end_state().end_state())?);
-        let succeeded = stored.succeeded.map(|succeeded| indices(Some(succeeded)));
+        let succeeded = stored.succeeded.map(Into::into);
         Ok((AllocationId(stored.id), DependencyResult { began, end_state, succeeded }))
     }
 }

@@ -14,7 +14,7 @@ impl Kind {
     /// The parts that are written whole, and never changed.
     pub(super) const WHOLE: [Self; 4] = [Self::Resources, Self::Texts, Self::Lists, Self::Shares];
     /// The sets of an array's progress, which are changed a page at a time.
-    pub(super) const PAGED: [Self; 3] = [Self::Waiting, Self::Succeeded, Self::Failed];
+    pub(super) const PAGED: [Self; 4] = [Self::Waiting, Self::Succeeded, Self::Failed, Self::Skipped];
 
     /// Whether tasks may name their array's part of this kind.
     pub(super) fn is_lent(self) -> bool {
@@ -23,8 +23,11 @@ impl Kind {
 
     /// `None` unless this is a paged kind, and the allocation is an array.
     pub(super) fn set_of(self, allocation: &AllocationRecord) -> Option<&IndexSet> {
-        let ArrayProgress { waiting, succeeded, failed, .. } = allocation.progress.as_deref()?;
-        Self::PAGED.into_iter().zip([waiting, succeeded, failed]).find_map(|(kind, set)| (kind == self).then_some(set))
+        let ArrayProgress { waiting, succeeded, failed, skipped, .. } = allocation.progress.as_deref()?;
+        Self::PAGED
+            .into_iter()
+            .zip([waiting, succeeded, failed, skipped])
+            .find_map(|(kind, set)| (kind == self).then_some(set))
     }
 
     pub(super) fn put_set(self, allocation: &mut AllocationRecord, new: IndexSet) {
@@ -32,6 +35,7 @@ impl Kind {
             (Self::Waiting, Some(progress)) => progress.waiting = new,
             (Self::Succeeded, Some(progress)) => progress.succeeded = new,
             (Self::Failed, Some(progress)) => progress.failed = new,
+            (Self::Skipped, Some(progress)) => progress.skipped = new,
             _ => {}
         }
     }
@@ -41,7 +45,7 @@ impl Kind {
         let [was, is] = [old, new].map(|allocation| &allocation.request().options);
         match self {
             Self::Shares => old.placement().map(|old| &old.shares) == new.placement().map(|new| &new.shares),
-            Self::Waiting | Self::Succeeded | Self::Failed => true,
+            Self::Waiting | Self::Succeeded | Self::Failed | Self::Skipped => true,
             _ if Arc::ptr_eq(&old.submission, &new.submission) => true,
             Self::Resources => old.request().resources == new.request().resources,
             Self::Texts => {
@@ -80,7 +84,7 @@ impl Kind {
                 let shares = allocation.placement().into_iter().flat_map(|placement| placement.shares.iter());
                 store::Placement { shares: shares.map(Into::into).collect(), ..Default::default() }.encode_to_vec()
             }
-            Self::Waiting | Self::Succeeded | Self::Failed => Vec::new(),
+            Self::Waiting | Self::Succeeded | Self::Failed | Self::Skipped => Vec::new(),
         }
     }
 
@@ -114,7 +118,9 @@ impl Kind {
                 let claims = placement.claims.clone();
                 *placement = Arc::new(Placement { shares: Default::default(), claims, ..**placement });
             }
-            Self::Waiting | Self::Succeeded | Self::Failed => self.put_set(allocation, IndexSet::default()),
+            Self::Waiting | Self::Succeeded | Self::Failed | Self::Skipped => {
+                self.put_set(allocation, IndexSet::default())
+            }
         }
     }
 }

@@ -42,7 +42,7 @@ impl<'a, T: Tables + ?Sized> Reader<'a, T> {
             match part.kind() {
                 Kind::Texts | Kind::Lists => stored.submission.get_or_insert_default().merge(&*self.row(part)?)?,
                 Kind::Shares => stored.placement.get_or_insert_default().merge(&*self.row(part)?)?,
-                Kind::Resources | Kind::Waiting | Kind::Succeeded | Kind::Failed => {}
+                Kind::Resources | Kind::Waiting | Kind::Succeeded | Kind::Failed | Kind::Skipped => {}
             }
         }
         let mut record = AllocationRecord::try_from(stored).map_err(invalid)?;
@@ -52,7 +52,7 @@ impl<'a, T: Tables + ?Sized> Reader<'a, T> {
                     Arc::make_mut(&mut Arc::make_mut(&mut record.submission).request).resources =
                         self.resources(part)?;
                 }
-                kind @ (Kind::Waiting | Kind::Succeeded | Kind::Failed) => {
+                kind @ (Kind::Waiting | Kind::Succeeded | Kind::Failed | Kind::Skipped) => {
                     kind.put_set(&mut record, pages::read(self.tables, part)?);
                 }
                 Kind::Texts | Kind::Lists | Kind::Shares => {}

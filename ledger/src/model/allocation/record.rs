@@ -10,7 +10,7 @@ use super::promise::{Move, Promise, PromiseException};
 use crate::base::{AllocationId, Epoch, Label, NodeName, Time, Window};
 use crate::model::fleet::Fleet;
 use crate::model::placement::{Placement, Share};
-use crate::model::request::{Array, Kind, Request, Submission};
+use crate::model::request::{Array, Dependency, Kind, Request, Submission};
 use crate::model::run::{EndState, Outcome, Run, Step};
 
 /// The unchecked fields of an [`Allocation`](crate::Allocation).
@@ -123,11 +123,14 @@ impl AllocationRecord {
         shares.filter(|&(at, _)| self.run().is_none_or(|run| run.released.get(at).is_none())).map(|(_, share)| share)
     }
 
+    /// The dependencies that still bind it. None does once it has started.
+    pub fn binding_dependencies(&self) -> &[Dependency] {
+        if self.attempt == 0 && self.is_live() { &self.request().options.dependencies.items } else { &[] }
+    }
+
     /// The allocations that it still depends on.
     pub fn dependency_targets(&self) -> impl Iterator<Item = AllocationId> {
-        let waits = self.attempt == 0 && self.is_live();
-        let dependencies = self.request().options.dependencies.items.iter().filter(move |_| waits);
-        dependencies.filter_map(|dependency| Some(dependency.target()?.id))
+        self.binding_dependencies().iter().filter_map(|dependency| Some(dependency.target()?.id))
     }
 
     /// Whether its window ends before its limit would.

@@ -4,9 +4,10 @@ use berth_ledger::{Action, AllocationId, EndState, Outcome, Phase, Transaction};
 
 use super::dependencies::has_task;
 use super::permissions::{find_manageable, ordered_outcome};
+use super::slices::{Slice, write_in_slices};
 use crate::error::{SchedulerError, StateError};
 use crate::scheduler::idempotency::{WriteContext, WriteResult, write_once};
-use crate::scheduler::lifecycle::{split_task, stop};
+use crate::scheduler::lifecycle::{apply_known_result, split_task, stop};
 use crate::scheduler::sessions::NodeSessions;
 use crate::scheduler::view::LedgerView;
 
@@ -18,13 +19,12 @@ pub fn cancel(
     step: u32,
 ) -> Result<WriteResult, SchedulerError> {
     view.agenda_mut().schedule_report_checks([id]);
-    write_once(view, write, |transaction| {
-        match step {
-            0 => cancel_allocation(transaction, sessions, write, id)?,
-            number => cancel_step(transaction, write, id, number)?,
-        }
-        Ok(WriteResult::of(id))
-    })
+    if step == 0 {
+        return write_in_slices(view, write, id, |transaction, slice| {
+            cancel_slice(transaction, sessions, write, slice)
+        });
+    }
+    write_once(view, write, |transaction| cancel_step(transaction, write, id, step).map(|()| WriteResult::of(id)))
 }
 
 pub fn cancel_task(
@@ -54,23 +54,29 @@ fn cancelled(transaction: &Transaction, write: &WriteContext) -> Outcome {
     ordered_outcome(transaction.ledger(), write, EndState::Cancelled, "cancelled")
 }
 
-fn cancel_allocation(
+fn cancel_slice(
     transaction: &mut Transaction,
     sessions: &NodeSessions,
     write: &WriteContext,
-    id: AllocationId,
+    Slice { named, mut tasks, .. }: Slice,
 ) -> Result<(), SchedulerError> {
-    let tasks = Vec::from_iter(transaction.ledger().tasks_of(id).map(|(_, task)| task));
-    // A restore, or an earlier release's requeue, may have left tasks whose array has ended.
-    let has_only_tasks = transaction.ledger().allocation(id).is_none() && !tasks.is_empty();
+    if tasks.is_empty() {
+        return named.map_or(Ok(()), |id| cancel_one(transaction, sessions, write, id));
+    }
+    tasks.sort_by_key(|&id| (transaction.ledger().allocation(id).is_some_and(|task| task.run().is_some()), id));
     for task in tasks {
-        let is_releasing = matches!(find_manageable(transaction.ledger(), write, task)?.phase, Phase::Releasing(..));
-        // A live array stops its other tasks when it is stopped itself.
-        if is_releasing || has_only_tasks {
+        find_manageable(transaction.ledger(), write, task)?;
+        apply_known_result(transaction, sessions, task)?;
+        if transaction.ledger().live(task)?.is_live() {
             cancel_one(transaction, sessions, write, task)?;
         }
     }
-    if has_only_tasks { Ok(()) } else { cancel_one(transaction, sessions, write, id) }
+    // A restore, or an earlier release's requeue, may have left tasks whose array has ended.
+    if let Some(array) = named.filter(|&array| transaction.ledger().allocation(array).is_some()) {
+        find_manageable(transaction.ledger(), write, array)?;
+        transaction.update(array, Action::Stop(cancelled(transaction, write)))?;
+    }
+    Ok(())
 }
 
 fn cancel_one(

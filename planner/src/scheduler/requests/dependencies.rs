@@ -1,8 +1,6 @@
 //! Checks the dependencies that a request names.
 
-use std::collections::BTreeSet;
-
-use berth_ledger::{Allocation, AllocationId, Change, Dependency, DependencyResult, Ledger, Submission, Transaction};
+use berth_ledger::{Allocation, AllocationId, Change, DependencyResult, Ledger, Submission, Transaction};
 
 use crate::error::SchedulerError;
 
@@ -38,31 +36,4 @@ fn is_known(ledger: &Ledger, id: AllocationId) -> bool {
 /// Whether it is an array with this index among its tasks.
 pub(super) fn has_task(allocation: &Allocation, index: u32) -> bool {
     allocation.request().options.array.as_ref().is_some_and(|array| array.indices.contains(index))
-}
-
-/// A new job can wait only for older ones, so only an update could close a circle.
-pub(super) fn waits_for_itself(ledger: &Ledger, id: AllocationId) -> bool {
-    let (mut pending, mut seen) = (awaited_by(ledger, id), BTreeSet::new());
-    while let Some(next) = pending.pop() {
-        if seen.insert(next) {
-            pending.extend(awaited_by(ledger, next));
-        }
-    }
-    seen.contains(&id)
-}
-
-/// To wait for a whole array is also to wait for the tasks that have left it.
-fn awaited_by(ledger: &Ledger, id: AllocationId) -> Vec<AllocationId> {
-    let Some(waiting) = ledger.allocation(id).filter(|job| job.attempt == 0) else { return Vec::new() };
-    let with_tasks = |array| ledger.tasks_of(array).map(|(_, task)| task).chain([array]);
-    let awaited = |dependency: &Dependency| match dependency.target() {
-        // A singleton waits for the older jobs of its name.
-        None => {
-            let older = ledger.jobs_with_same_name(&waiting.submission).take_while(|&other| other < id);
-            older.flat_map(with_tasks).collect()
-        }
-        Some(target) if let Some(index) = target.index => vec![ledger.task(target.id, index).unwrap_or(target.id)],
-        Some(target) => Vec::from_iter(with_tasks(target.id)),
-    };
-    waiting.request().options.dependencies.items.iter().flat_map(awaited).collect()
 }

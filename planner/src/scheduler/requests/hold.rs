@@ -2,11 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use berth_ledger::{Action, Allocation, AllocationId, ApplyError, EndState, JobHold, Ledger, MoveCause, Transaction};
+use berth_ledger::{Action, Allocation, AllocationId, ApplyError, EndState, JobHold, MoveCause, Transaction};
 
 use super::permissions::{find_manageable, ordered_outcome};
+use super::slices::{Slice, write_in_slices};
 use crate::error::{Immovable, PolicyError, SchedulerError, StateError};
-use crate::scheduler::idempotency::{WriteContext, WriteResult, write_once};
+use crate::scheduler::idempotency::{WriteContext, WriteResult};
 use crate::scheduler::lifecycle::after_restore::check_runs_are_known;
 use crate::scheduler::lifecycle::stop;
 use crate::scheduler::sessions::NodeSessions;
@@ -14,19 +15,19 @@ use crate::scheduler::view::LedgerView;
 use crate::wording::display_id;
 
 pub fn hold(view: &mut LedgerView, write: &WriteContext, id: AllocationId) -> Result<WriteResult, SchedulerError> {
-    write_once(view, write, |transaction| {
+    write_in_slices(view, write, id, |transaction, slice| {
         let allocation = find_manageable(transaction.ledger(), write, id)?;
         if !allocation.is_movable() || !allocation.submission.kind.is_job() {
             return Err(StateError::CannotHold { id, cause: Immovable::of(&allocation) }.into());
         }
-        for id in with_waiting_tasks(transaction.ledger(), id) {
+        for id in slice.waiting(transaction) {
             if transaction.ledger().live(id)?.placement().is_some() {
                 transaction.update(id, Action::Unbook(MoveCause::ByRequest))?;
                 transaction.update(id, Action::DropPromise)?;
             }
             put_on_hold(transaction, write, id)?;
         }
-        Ok(WriteResult::of(id))
+        Ok(())
     })
 }
 
@@ -44,12 +45,6 @@ pub(super) fn put_on_hold(
     Ok(())
 }
 
-/// The allocation, and for an array those of its tasks that have left it but not started.
-pub(super) fn with_waiting_tasks(ledger: &Ledger, id: AllocationId) -> Vec<AllocationId> {
-    let waits = |&task: &AllocationId| ledger.allocation(task).is_some_and(|task| task.is_movable());
-    [id].into_iter().chain(ledger.tasks_of(id).map(|(_, task)| task).filter(waits)).collect()
-}
-
 pub fn release(
     view: &mut LedgerView,
     sessions: &NodeSessions,
@@ -57,27 +52,27 @@ pub fn release(
     id: AllocationId,
 ) -> Result<WriteResult, SchedulerError> {
     view.agenda_mut().schedule_report_checks([id]);
-    write_once(view, write, |transaction| {
+    write_in_slices(view, write, id, |transaction, slice| {
         let allocation = find_manageable(transaction.ledger(), write, id)?;
-        let held = jobs_to_unhold(transaction.ledger(), write, id)?;
-        if held.is_empty() {
+        let held = jobs_to_unhold(transaction, write, &slice)?;
+        if held.is_empty() && slice.is_whole {
             release_reservation(transaction, sessions, write, &allocation)?;
         } else {
             check_runs_are_known(transaction.ledger(), sessions, id, &held)?;
             held.into_iter().try_for_each(|job| transaction.update(job, Action::Unhold))?;
         }
-        Ok(WriteResult::of(id))
+        Ok(())
     })
 }
 
 /// The held jobs that the writer may let go. It is an error if all that are held need an operator.
 fn jobs_to_unhold(
-    ledger: &Ledger,
+    transaction: &Transaction,
     write: &WriteContext,
-    id: AllocationId,
+    slice: &Slice,
 ) -> Result<BTreeSet<AllocationId>, PolicyError> {
-    let (mut allowed, mut first_forbidden) = (BTreeSet::new(), None);
-    for job in with_waiting_tasks(ledger, id) {
+    let (ledger, mut allowed, mut first_forbidden) = (transaction.ledger(), BTreeSet::new(), None);
+    for job in slice.waiting(transaction) {
         let Some(hold) = ledger.allocation(job).and_then(|job| job.held.as_ref()) else { continue };
         if hold.by_operator && !write.is_operator {
             first_forbidden.get_or_insert(job);
@@ -86,7 +81,9 @@ fn jobs_to_unhold(
         }
     }
     match first_forbidden {
-        Some(job) if allowed.is_empty() => Err(PolicyError::HeldByOperator(display_id(ledger, job))),
+        Some(job) if allowed.is_empty() && (slice.is_whole || slice.named == Some(job)) => {
+            Err(PolicyError::HeldByOperator(display_id(ledger, job)))
+        }
         _ => Ok(allowed),
     }
 }

@@ -7,6 +7,7 @@ mod extend;
 mod hold;
 mod permissions;
 mod requeue;
+mod slices;
 mod submit;
 mod update;
 

@@ -190,9 +190,10 @@ fn requeue_tasks_never_run(
 ) -> Result<(), SchedulerError> {
     let ledger = transaction.ledger();
     let indices = tasks_never_run(ledger, array);
-    if indices.is_empty() {
+    let has_failed_tasks = array.progress.as_ref().is_some_and(|progress| !progress.failed.is_empty());
+    let goes_on = array.is_live() && array.progress.as_ref().is_some_and(|progress| progress.stopped.is_none());
+    if indices.is_empty() || goes_on && has_failed_tasks {
         // The caller names the failed tasks one by one, beside their array.
-        let has_failed_tasks = array.progress.as_ref().is_some_and(|progress| !progress.failed.is_empty());
         return if has_failed_tasks {
             Ok(())
         } else {
@@ -203,7 +204,7 @@ fn requeue_tasks_never_run(
         return Err(cannot_requeue(ledger, array.id, RequeueError::TasksStillEnding));
     }
     let reopened = with_progress(array, |progress| {
-        progress.waiting = indices;
+        (progress.waiting, progress.skipped) = (indices, IndexSet::default());
         progress.stopped = None;
     })?;
     requeue_ended(transaction, &reopened, input)?;
@@ -213,14 +214,14 @@ fn requeue_tasks_never_run(
     Ok(())
 }
 
-/// The indices that an array had not given out when it was stopped.
+/// The indices that an array skipped, or had not given out when it was stopped.
 fn tasks_never_run(ledger: &Ledger, array: &AllocationRecord) -> IndexSet {
     let (Some(all), Some(progress)) = (&array.request().options.array, &array.progress) else {
         return IndexSet::default();
     };
-    let live = IndexSet::from_runs(ledger.tasks_of(array.id).map(|(index, _)| (index, index)));
-    let accounted_for = [&progress.waiting, &progress.succeeded, &progress.failed, &live];
-    accounted_for.into_iter().fold(all.indices.clone(), |left, other| left.difference(other))
+    let live = ledger.tasks_of(array.id).map(|(index, _)| (index, index));
+    let others = [&progress.waiting, &progress.succeeded, &progress.failed].into_iter().flat_map(IndexSet::runs);
+    all.indices.difference(&IndexSet::from_runs(others.chain(live)))
 }
 
 fn with_progress(array: &Allocation, edit: impl FnOnce(&mut ArrayProgress)) -> Result<Arc<Allocation>, ApplyError> {

@@ -3,17 +3,17 @@
 use std::sync::Arc;
 
 use berth_ledger::{
-    Action, Allocation, AllocationId, AllocationRecord, Array, DependencyResult, JobOptions, Ledger, MoveCause, Phase,
+    Action, Allocation, AllocationId, AllocationRecord, Array, Circle, CircleSearch, DependencyResult, JobOptions, Ledger, MoveCause, Phase,
     Placement, Request, Start, Submission, Time, TimeLimit, Transaction,
 };
 
-use super::dependencies::{load_dependency_targets, waits_for_itself};
-use super::hold::with_waiting_tasks;
+use super::dependencies::load_dependency_targets;
 use super::permissions::{check_may_set_nice, find_manageable};
+use super::slices::write_in_slices;
 use crate::admission::{SubmissionDraft, admit, check_booking_limits, check_options_suit_kind};
 use crate::error::{Immovable, SchedulerError, StateError};
 use crate::placement::PlanContext;
-use crate::scheduler::idempotency::{WriteContext, WriteResult, write_once};
+use crate::scheduler::idempotency::{WriteContext, WriteResult};
 use crate::scheduler::lifecycle::{book, earliest_placement, plan_context};
 use crate::scheduler::sessions::NodeSessions;
 use crate::scheduler::view::LedgerView;
@@ -32,27 +32,35 @@ pub fn update(
     let shared_with = |ledger: &Ledger| ledger.allocation(id).map(|live| live.request().options.shared_with.clone());
     let was_shared_with = shared_with(view.ledger());
 
-    let result = write_once(view, write, |transaction| {
+    let result = write_in_slices(view, write, id, |transaction, slice| {
         let array = find_manageable(transaction.ledger(), write, id)?.request().options.array.clone();
-        for id in with_waiting_tasks(transaction.ledger(), id) {
+        let (mut circles, mut last_change) = (CircleSearch::default(), None);
+        for id in slice.waiting(transaction) {
             let old = transaction.ledger().live(id)?.clone();
-            // A task is shown to `change` as its array, so that a change of the throttle is valid for it too.
+            // A task is shown to `change` as its array, so that a change of the throttle is valid for it too. Most
+            // tasks then look alike, and share one change.
             let mut shown = Submission::clone(&old.submission);
-            Arc::make_mut(&mut shown.request).options.array.clone_from(&array);
-            let mut draft = change(&shown)?;
+            let options = &mut Arc::make_mut(&mut shown.request).options;
+            (options.array, options.task) = (array.clone(), None);
+            let (_, mut draft) = match &last_change {
+                Some(last @ (seen, _)) if *seen == shown => Clone::clone(last),
+                _ => change(&shown).map(|draft| last_change.insert((shown, draft)).clone())?,
+            };
             if old.progress.is_none() {
                 draft.spec.options.array = None;
             }
             let new = new_submission(plan_context(transaction), write, &old, draft)?;
-            if old.attempt == 0 && old.request().options.dependencies != new.request.options.dependencies {
+            let has_new_dependencies = old.request().options.dependencies != new.request.options.dependencies;
+            let may_wait_for_others = has_new_dependencies || old.submission.name != new.name;
+            if old.attempt == 0 && has_new_dependencies {
                 load_dependency_targets(transaction, &new, ended.clone())?;
             }
             replace(transaction, sessions, &old, new)?;
-            if waits_for_itself(transaction.ledger(), id) {
-                return Err(StateError::WaitsForItself(display_id(transaction.ledger(), id)).into());
+            if may_wait_for_others {
+                check_no_circle(transaction.ledger(), &mut circles, id)?;
             }
         }
-        Ok(WriteResult::of(id))
+        Ok(())
     })?;
 
     // Jobs inside the reservation may have lost their access to it, or regained it.
@@ -63,6 +71,14 @@ pub fn update(
         view.agenda_mut().note_capacity_freed();
     }
     Ok(result)
+}
+
+fn check_no_circle(ledger: &Ledger, search: &mut CircleSearch, id: AllocationId) -> Result<(), StateError> {
+    match search.through(ledger, id) {
+        Circle::Absent => Ok(()),
+        Circle::Found => Err(StateError::WaitsForItself(display_id(ledger, id))),
+        Circle::Unknown => Err(StateError::TooManyToCheck(display_id(ledger, id))),
+    }
 }
 
 /// The policy's defaults are filled in again only if the resources, the times, the account or the reservation change.

@@ -7,6 +7,8 @@ use berth_ledger::{Allocation, AllocationDiff, AllocationId, KeyDigest, Kind, Le
 use super::freed::Freed;
 use crate::scheduler::lifecycle::after_restore::is_from_earlier_epoch;
 
+use super::dependents::UnreadDependents;
+
 #[derive(Default)]
 pub struct Agenda {
     /// For `liveness`: allocations with a report that has not been applied.
@@ -15,6 +17,8 @@ pub struct Agenda {
     troubled_nodes: BTreeSet<NodeName>,
     /// For `waiting`: queued allocations whose dependencies, deadline or reservation may have changed.
     to_review: BTreeSet<AllocationId>,
+    /// For `waiting`: more of those, which there were too many of to list.
+    unread_dependents: UnreadDependents,
     /// For `waiting`: when queued allocations can no longer meet their deadlines.
     deadline_cutoffs: BTreeSet<(Time, AllocationId)>,
     /// For `windows`: bookings that were made or changed once their time had come.
@@ -155,12 +159,18 @@ impl Agenda {
         self.deadline_cutoffs.pop_first().map(|(_, id)| id)
     }
 
+    pub(super) fn take_in_more_dependents(&mut self, ledger: &Ledger) {
+        while self.to_review.is_empty() && !self.unread_dependents.is_empty() {
+            self.unread_dependents.read_more(ledger, &mut self.to_review);
+        }
+    }
+
     pub(super) fn next_to_review(&mut self) -> Option<AllocationId> {
         self.to_review.pop_first()
     }
 
     fn has_reviews(&self) -> bool {
-        !self.to_review.is_empty()
+        !self.to_review.is_empty() || !self.unread_dependents.is_empty()
     }
 
     pub fn has_capacity_freed(&self) -> bool {
@@ -205,15 +215,7 @@ impl Agenda {
             self.deadline_cutoffs.remove(&old);
         }
 
-        if affects_dependents(diff) {
-            self.to_review.extend(ledger.dependents(after.id));
-            if after.progress.is_some() {
-                self.to_review.insert(after.id);
-            }
-            if let Some(task) = options.task {
-                self.to_review.extend(ledger.dependents(task.array));
-            }
-        }
+        self.unread_dependents.note_changed(ledger, diff, &mut self.to_review);
         if after.phase == Phase::Queued && !is_new_request(diff) && (after.progress.is_none() || was_unheld) {
             self.to_review.insert(after.id);
         }
@@ -245,14 +247,4 @@ impl Agenda {
 
 fn is_new_request(AllocationDiff { before, after }: &AllocationDiff) -> bool {
     before.is_none() && after.version == 1 && after.progress.is_none()
-}
-
-/// Whether it has started, has ended, or is an array of which a task has ended.
-fn affects_dependents(AllocationDiff { before, after }: &AllocationDiff) -> bool {
-    let stage = |allocation: &Allocation| {
-        let ended_tasks = allocation.progress.as_ref().map(|progress| progress.succeeded.len() + progress.failed.len());
-        (allocation.attempt, allocation.is_live(), ended_tasks)
-    };
-    let not_started = (0, true, after.progress.as_ref().map(|_| 0));
-    before.as_deref().map_or(not_started, stage) != stage(after)
 }

@@ -1,13 +1,13 @@
 //! Turns decisions into ledger entries, and keeps all that is derived from the ledger in step with them.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound::Excluded;
 use std::sync::Arc;
 
 use berth_ledger::work::{self, Work};
 use berth_ledger::{
-    Action, Allocation, AllocationDiff, AllocationId, Applied, ApplyError, Entry, JobHold, Ledger, Phase, Time,
-    Transaction,
+    Action, Allocation, AllocationDiff, AllocationId, Applied, ApplyError, Entry, JobHold, KeyDigest, Ledger, Phase,
+    Time, Transaction,
 };
 
 use super::agenda::Agenda;
@@ -27,6 +27,8 @@ pub struct LedgerView {
     notices: Vec<String>,
     /// Through all allocations, since a new leader has yet to index them or the partitions have changed.
     survey: Sweep<AllocationId>,
+    /// For each write that has reached only some of an array's tasks: the index at which it goes on.
+    unfinished_writes: BTreeMap<(AllocationId, KeyDigest), u32>,
     derived: Derived,
 }
 
@@ -52,7 +54,15 @@ impl LedgerView {
             agenda: Agenda::after_takeover(&ledger),
             refused_once: BTreeSet::new(),
         };
-        Self { ledger, now, pending_entries: Vec::new(), notices: Vec::new(), survey: Sweep::default(), derived }
+        Self {
+            ledger,
+            now,
+            pending_entries: Vec::new(),
+            notices: Vec::new(),
+            unfinished_writes: BTreeMap::new(),
+            survey: Sweep::default(),
+            derived,
+        }
     }
 
     pub fn ledger(&self) -> &Ledger {
@@ -185,6 +195,7 @@ impl LedgerView {
     /// What has changed goes first, then what has passed its deadline by `now`, and then the survey of all the rest.
     pub fn next_to_review(&mut self, now: Option<Time>) -> Option<AllocationId> {
         let Self { ledger, survey, derived: Derived { agenda, movable, running, .. }, .. } = self;
+        agenda.take_in_more_dependents(ledger);
         agenda.next_to_review().or_else(|| agenda.next_past_deadline(now?)).or_else(|| {
             let id = survey.next(|(after, _)| {
                 let first = if let Excluded(id) = after { id.0 + 1 } else { 0 };
@@ -213,6 +224,14 @@ impl LedgerView {
 
     pub fn keep_records(&mut self, committed: Vec<Arc<Allocation>>) {
         committed.into_iter().for_each(|record| self.derived.records.keep_if_newer(record));
+    }
+
+    pub fn take_unfinished_write(&mut self, array: AllocationId, key: KeyDigest) -> Option<u32> {
+        self.unfinished_writes.remove(&(array, key))
+    }
+
+    pub fn note_unfinished_write(&mut self, array: AllocationId, key: KeyDigest, next: u32) {
+        self.unfinished_writes.insert((array, key), next);
     }
 
     /// Only recovery calls this.

@@ -4,6 +4,7 @@
 //! the queue, the index of running work, and the agenda of things to look at.
 
 mod agenda;
+mod dependents;
 mod freed;
 mod ledger_view;
 mod movable;

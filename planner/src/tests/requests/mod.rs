@@ -3,6 +3,7 @@
 mod admission;
 mod amending;
 mod arrays;
+mod large;
 mod races;
 mod reasons;
 mod reservations;
