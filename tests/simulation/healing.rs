@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use berth_ledger::{
-    Allocation, AllocationId, ClockState, Gpus, Kind, NodeCondition, RequestSpec, Resources, Span, Start, Submission,
-    TimeLimit,
+    Allocation, AllocationId, ClockState, Gpus, Kind, NodeCondition, Phase, RequestSpec, Resources, Span, Start,
+    Submission, TimeLimit,
 };
 use berth_planner::{NodeOperation, PlanContext, SchedulerError, SubmissionDraft, explain, preview};
 
@@ -72,7 +72,7 @@ impl World {
             .allocations_from(AllocationId(0))
             .filter(|live| live.held.is_some() && !self.checker.is_recovering());
         let releases = held.map(|held| Op::Release(held.id));
-        let queued = ledger.queued().iter().filter_map(|&id| ledger.allocation(id));
+        let queued = ledger.allocations_from(AllocationId(0)).filter(|live| live.phase == Phase::Queued);
         // A removed node that returns can give a request enough GPUs of one type, so that it no longer mixes types.
         let has_regained_gpus = self.stats.fired(Fault::GpuVanished) + self.stats.fired(Fault::DriverFailed) > 0
             || self.checker.stats.seen(Seen::NodesRemoved) > 0;

@@ -70,6 +70,11 @@ impl Proposer {
         Self { last: state.last_proposal, next: random }
     }
 
+    /// How many of its proposals `state` lacks. It is a huge number if `state` has none of them, but some were made.
+    pub fn lead_over(&self, state: &State) -> u64 {
+        self.last.wrapping_sub(state.last_proposal)
+    }
+
     /// The proposals must be appended in order.
     pub fn pack(&mut self, decisions: impl IntoIterator<Item = Decision>) -> Vec<PackedProposal> {
         let mut decisions = decisions.into_iter().peekable();

@@ -167,9 +167,12 @@ name!(
 );
 name!(UserName, "user name", 64, "letters, digits, '.', '_', '-' or '@'", |text| is_word_with(text, "@"), as_written);
 name!(
-    /// Chosen by the client, so that a retried write takes effect once.
-    RequestKey, "request key", 128, "bytes without control characters",
-    |text| !text.contains(char::is_control), as_written
+    KeyText,
+    "request key",
+    128,
+    "bytes without control characters",
+    |text| !text.contains(char::is_control),
+    as_written
 );
 name!(
     /// Free text: whoever prints it must escape it.

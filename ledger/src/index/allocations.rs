@@ -16,7 +16,6 @@ pub(crate) const LAST: AllocationId = AllocationId(u64::MAX);
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Indexes {
-    pub queued: OrdSet<AllocationId>,
     pub booked_by_start: OrdSet<(Time, AllocationId)>,
     pub waiting_by_start: OrdSet<(Time, AllocationId)>,
     pub started_by_end: OrdSet<(Time, AllocationId)>,
@@ -69,7 +68,7 @@ impl Indexes {
     fn update(&mut self, allocation: &Allocation, present: bool) {
         let (id, submission, options) = (allocation.id, &allocation.submission, &allocation.request().options);
         match &allocation.phase {
-            Phase::Queued => set_membership(&mut self.queued, id, present),
+            Phase::Queued => {}
             Phase::Booked(placement) => {
                 let start = placement.window.start;
                 set_membership(&mut self.booked_by_start, (start, id), present);

@@ -10,7 +10,8 @@ pub struct KeyDigest(pub [u8; 16]);
 
 impl KeyDigest {
     pub fn of(user: &UserName, key: &RequestKey) -> Self {
-        Self::finish(Sha256::new().chain_update(user.as_str()).chain_update([0]).chain_update(key.as_str()))
+        let of_user = Sha256::new().chain_update(user.as_str()).chain_update([0]);
+        Self::finish(key.with_text(|key| of_user.chain_update(key)))
     }
 
     /// A hash of this key together with the hash of one request.

@@ -6,7 +6,7 @@ use imbl::OrdMap;
 
 use super::derived_fleet::KeptFleet;
 use super::holdings::{changed_holdings, locate, move_claims, move_holds};
-use crate::base::{AllocationId, NodeName, Time, Window};
+use crate::base::{AllocationId, IdMap, NodeName, Time, Window};
 use crate::calendar::{Calendar, DeviceHold, Devices, Timeline};
 use crate::error::ApplyError;
 use crate::index::{IdempotencyRecords, Indexes, Interner, RefusedKeys};
@@ -33,7 +33,7 @@ pub struct Ledger {
     /// The insides of the open reservations that are wide, or that have jobs.
     pub(crate) insides: OrdMap<AllocationId, KeptFleet>,
     pub(crate) idle: KeptFleet,
-    pub(crate) allocations: OrdMap<AllocationId, Arc<Allocation>>,
+    pub(crate) allocations: IdMap<Arc<Allocation>>,
     pub(crate) indexes: Indexes,
     pub(crate) dependency_results: OrdMap<AllocationId, DependencyResult>,
     pub(crate) charges: OrdMap<Payer, Charge>,
@@ -45,12 +45,12 @@ impl Ledger {
         self.allocation(id).ok_or(ApplyError::UnknownAllocation(id))
     }
 
-    /// Replaces the stored allocation with `equal` if they are equal, so that two ledgers in one process share one
-    /// copy.
-    pub fn share_allocation(&mut self, equal: &Arc<Allocation>) {
-        if let Some(own) = self.allocations.get_mut(&equal.id).filter(|own| *own == equal) {
-            own.clone_from(equal);
-        }
+    /// Takes over the tables that grow with the number of jobs from a ledger that has applied the same entries, so
+    /// that two ledgers in one process share one copy.
+    pub fn share_tables_of(&mut self, equal: Self) {
+        let Self { allocations, indexes, idempotency_records, interner, .. } = equal;
+        (self.allocations, self.indexes) = (allocations, indexes);
+        (self.idempotency_records, self.interner) = (idempotency_records, interner);
     }
 
     pub fn header(&self) -> &LedgerHeader {
@@ -76,12 +76,12 @@ impl Ledger {
 
     pub fn allocation(&self, id: AllocationId) -> Option<&Arc<Allocation>> {
         work::count(Work::Lookup, 1);
-        self.allocations.get(&id)
+        self.allocations.get(id)
     }
 
     /// Live allocations in order of id, starting at `first`.
     pub fn allocations_from(&self, first: AllocationId) -> impl Iterator<Item = &Arc<Allocation>> {
-        self.allocations.range(first..).map(|(_, allocation)| allocation)
+        self.allocations.values_from(first)
     }
 
     /// The allocations that hold part of a node, now or later, including jobs inside reservations. Started ones come first.
@@ -148,7 +148,7 @@ impl Ledger {
         work::count(Work::Node, 2);
         let old = match &new {
             Some(new) => self.allocations.insert(id, new.clone()),
-            None => self.allocations.remove(&id),
+            None => self.allocations.remove(id),
         };
         let versions = [old.as_deref(), new.as_deref()];
         self.indexes.replace(versions);

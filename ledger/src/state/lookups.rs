@@ -18,10 +18,6 @@ impl Ledger {
         self.allocation(id).is_some_and(|allocation| allocation.run().is_some())
     }
 
-    pub fn queued(&self) -> &OrdSet<AllocationId> {
-        &self.indexes.queued
-    }
-
     pub fn booked_by_start(&self) -> &OrdSet<(Time, AllocationId)> {
         &self.indexes.booked_by_start
     }

@@ -147,7 +147,7 @@ impl TestLedger {
         let holds = |node: &Arc<Node>| ledger.calendar().timeline(&node.spec.name).unwrap().holds();
         let nodes = Vec::from_iter(ledger.fleet().nodes().map(|node| (node, holds(node))));
         let allocations = Vec::from_iter(ledger.allocations_from(AllocationId(0)));
-        let indexes = (ledger.queued(), ledger.booked_by_start(), ledger.started_by_end());
+        let indexes = (ledger.booked_by_start(), ledger.started_by_end());
         format!("{:?}", (ledger.header(), nodes, allocations, indexes, &ledger.idempotency_records))
     }
 

@@ -1,6 +1,6 @@
-//! The compact sets of indices and of names, against plain ones.
+//! The compact sets of indices, ids and names, against plain ones.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use proptest::collection::vec;
 use proptest::prelude::*;
@@ -12,6 +12,18 @@ fn names(texts: &[String]) -> Vec<NodeName> {
 }
 
 proptest! {
+    #[test]
+    fn a_map_of_ids_follows_its_edits(edits in vec((any::<bool>(), 0..100_u64), 0..200)) {
+        let (mut map, mut plain) = (IdMap::default(), BTreeMap::new());
+        for (value, (adds, number)) in edits.into_iter().enumerate() {
+            let (id, before, plain_before) = (AllocationId(number), map.clone(), plain.clone());
+            let old = if adds { (map.insert(id, value), plain.insert(id, value)) } else { (map.remove(id), plain.remove(&id)) };
+            prop_assert_eq!(old.0, old.1);
+            prop_assert_eq!((map.get(id), map.is_empty()), (plain.get(&id), plain.is_empty()));
+            prop_assert!(before.values_from(id).eq(plain_before.range(id..).map(|(_, value)| value)));
+        }
+    }
+
     #[test]
     fn a_set_of_indices_follows_its_edits(edits in vec((any::<bool>(), 0..300_u32, 0..4_u32), 0..150)) {
         let (mut set, mut plain) = (IndexSet::default(), BTreeSet::new());
@@ -67,4 +79,18 @@ fn ranges_that_name_no_nodes_or_overlap_are_refused() {
         let ranges = ranges.iter().map(|&(first, step, count)| NameRange::new("n#", first, step, count).unwrap());
         assert_eq!(NodeSet::try_from(NodeList::from_ranges(ranges.collect())), Err(InvalidNameRange::Order));
     }
+}
+
+#[test]
+fn a_key_keeps_its_spelling() {
+    let uuid = "67e55044-10b1-426f-9247-bb680e5fe0c8";
+    for text in [uuid, &uuid.to_uppercase(), &uuid.replace('-', ""), &uuid.replace('-', "0"), "k"] {
+        assert_eq!(text.parse::<RequestKey>().unwrap().to_string(), text);
+    }
+}
+
+/// With its counts of references, each fills one of the allocator's sizes. A million may be in memory.
+#[test]
+fn a_waiting_job_is_two_small_blocks() {
+    assert!(size_of::<Allocation>() <= 144 && size_of::<Submission>() <= 96);
 }

@@ -31,9 +31,9 @@ pub enum SchedulerError {
     UnknownTarget(AllocationId),
     #[error("allocation {array} has no task {index}")]
     UnknownTask { array: AllocationId, index: u32 },
-    #[error("the key {:?} was used for a different request{}", key.as_str(), first_use(allocation))]
+    #[error("the key {:?} was used for a different request{}", key.to_string(), first_use(allocation))]
     KeyReused { key: RequestKey, allocation: Option<AllocationId> },
-    #[error("this request was turned down before under the key {:?}; to ask again, use a new key", .0.as_str())]
+    #[error("this request was turned down before under the key {:?}; to ask again, use a new key", .0.to_string())]
     KeyRefused(RequestKey),
     #[error(transparent)]
     Unfinished(#[from] UnfinishedError),

@@ -36,6 +36,6 @@ fn explain_with(
         (Phase::Booked(placement), _) => Some(explain_booked(context, allocation, placement)),
         (Phase::Running(_), _) => Some(explain_running(context, allocation)),
         (Phase::Releasing(run, _), _) => Some(explain_releasing(run)),
-        (Phase::Ended { outcome, .. }, _) => Some(outcome.reason.clone().into()),
+        (Phase::Ended { outcome, .. }, _) => Some(outcome.reason.to_string().into()),
     }
 }

@@ -128,7 +128,7 @@ impl Replay {
 fn job_result(allocation: &Allocation, promise: Option<(Time, Time)>) -> Option<JobResult> {
     let Phase::Ended { at, outcome, run } = &allocation.phase else { return None };
     let Some((run, (booked, start_by))) = run.as_ref().zip(promise) else {
-        return Some(JobResult::Refused(outcome.reason.clone()));
+        return Some(JobResult::Refused(outcome.reason.to_string()));
     };
     let [booked, start_by, start, end] = [booked, start_by, run.started, *at].map(|time| time.since(REPLAY_START));
     let (timed_out, held) = (outcome.end_state == EndState::Timeout, Capacity::held_by(&run.placement));

@@ -75,9 +75,10 @@ impl Scheduler {
         self.view.ledger()
     }
 
-    /// Saves memory: if the view has an equal copy of this committed allocation, it keeps this one instead.
-    pub fn share_committed(&mut self, committed: &Arc<Allocation>) {
-        self.view.share_committed(committed);
+    /// Saves memory: the view gives up its own copy of the large tables, and shares the `committed` ledger's instead.
+    /// `in_flight` must be all the entries that were taken from this scheduler and that `committed` lacks.
+    pub fn share_committed<'a>(&mut self, committed: Ledger, in_flight: impl Iterator<Item = &'a Entry>) {
+        self.view.share_committed(committed, in_flight);
     }
 
     pub fn now(&self) -> Time {

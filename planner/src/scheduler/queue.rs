@@ -7,7 +7,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound::{Excluded, Included};
 use std::sync::Arc;
 
-use berth_ledger::{Allocation, AllocationId, ArrayProgress, Ledger, Phase, Readiness, Resources, Span, Start, Time};
+use berth_ledger::{
+    Allocation, AllocationId, ArrayProgress, IdMap, Ledger, Phase, Readiness, Resources, Span, Start, Time,
+};
 
 use super::sieve::{Class, Needs, Sieves};
 use crate::share::{Owner, rank};
@@ -52,7 +54,7 @@ impl Shape {
 #[derive(Default)]
 pub struct Queue {
     lines: BTreeMap<Owner, Line>,
-    members: BTreeMap<AllocationId, Arc<Member>>,
+    members: IdMap<Arc<Member>>,
     /// The first request of each bucket, with the least that any in the bucket needs.
     sieves: Sieves<(Owner, Position)>,
 }
@@ -89,7 +91,7 @@ impl Queue {
     }
 
     pub fn contains(&self, id: AllocationId) -> bool {
-        self.members.contains_key(&id)
+        self.members.get(id).is_some()
     }
 
     /// Each line, with its first request.
@@ -120,7 +122,7 @@ impl Queue {
 
     /// The request with the shortest limit in this one's bucket.
     pub fn shortest_in_same_bucket(&self, id: AllocationId) -> Option<AllocationId> {
-        let key = &self.members.get(&id)?.bucket;
+        let key = &self.members.get(id)?.bucket;
         let (_, shortest) = self.lines.get(&key.0)?.buckets.get(key)?.by_limit.first()?;
         Some(shortest)
     }
@@ -151,7 +153,7 @@ impl Queue {
                 (key, None)
             }
         };
-        let shared = neighbour.and_then(|id| self.members.get(&id)).filter(|member| member.rank == rank).cloned();
+        let shared = neighbour.and_then(|id| self.members.get(id)).filter(|member| member.rank == rank).cloned();
         line.edit(&key, &mut self.sieves, |bucket| {
             bucket.by_rank.insert(rank, id);
             bucket.by_limit.insert(limit, id);
@@ -160,7 +162,7 @@ impl Queue {
     }
 
     fn remove(&mut self, id: AllocationId) {
-        let Some(member) = self.members.remove(&id) else { return };
+        let Some(member) = self.members.remove(id) else { return };
         let (owner, _) = &*member.bucket;
         let line = self.lines.get_mut(owner).expect("every member is in a line");
         line.edit(&member.bucket, &mut self.sieves, |bucket| {

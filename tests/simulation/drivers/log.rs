@@ -72,7 +72,8 @@ impl World {
         self.group.log.push(Slot { proposal, rows: None });
         let replica = self.group.leader(number).replica;
         let effects = self.apply_next(replica);
-        self.group.leader(number).core.share_committed(&effects.events);
+        let committed = self.group.replicas[replica].state.clone();
+        self.group.leader(number).core.share_committed(&committed);
         self.serve_relay(replica);
         for follower in 0..self.group.holders.len() {
             if follower != replica && !self.group.holders[follower].sessions.is_empty() {

@@ -1,10 +1,9 @@
 //! The leader works in turns. Each takes a batch of commands, so that many decisions share one proposal and one sync.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
 
 use berth_ledger::work::{self, Budget, Work};
-use berth_ledger::{Allocation, Ledger, NodeName, Span, Time};
+use berth_ledger::{Entry, Ledger, NodeName, Span, Time};
 use berth_planner::{ClockSample, LivenessTimeouts, Scheduler};
 use berth_proto::v1;
 
@@ -14,10 +13,13 @@ use super::commit_queue::CommitItem;
 use super::user_lines::UserLines;
 use super::users::{self, Outcome};
 use crate::clocks::LeaderClock;
-use crate::state::{Decision, Proposer};
+use crate::state::{Decision, Proposer, State};
 
 /// About as many of the cheapest commands as a turn's budget allows. A driver sizes its channels by it.
 pub const MAX_COMMANDS_PER_TURN: usize = 1024;
+
+/// Sharing with the replica applies the changes in flight once more, so it waits until they are no more than this.
+const MAX_CHANGES_REPLAYED: usize = 8192;
 
 /// What a turn asks its driver to do, in this order.
 pub enum TurnOutput<T> {
@@ -36,6 +38,8 @@ pub enum TurnOutput<T> {
 pub struct Leader<T> {
     scheduler: Scheduler,
     proposer: Proposer,
+    /// The entries of each of the latest proposals, while [`share_committed`](Self::share_committed) needs them.
+    recent_entries: Option<Vec<Vec<Entry>>>,
     sessions: CurrentSessions,
     /// The monotonic time that the scheduler was last advanced to.
     advanced_to: Time,
@@ -65,6 +69,7 @@ impl<T> Leader<T> {
             inherited_nodes: ledger.fleet().nodes().filter(|node| !node.condition.silent).count(),
             scheduler: Scheduler::take_over(ledger, sample, timeouts, entropy),
             proposer,
+            recent_entries: None,
             sessions: CurrentSessions::default(),
             advanced_to: sample.monotonic,
             pulses: Vec::new(),
@@ -103,9 +108,21 @@ impl<T> Leader<T> {
         !self.agent_queue.is_empty() || !self.user_lines.is_empty()
     }
 
-    /// Lets the view share committed allocations with the replica. This only saves memory, so a driver may miss some.
-    pub fn share_committed(&mut self, allocations: &[Arc<Allocation>]) {
-        allocations.iter().for_each(|allocation| self.scheduler.share_committed(allocation));
+    /// Lets the view share its large tables with the replica, which only saves memory.
+    ///
+    /// The view is ahead, so it needs the entries in flight. It keeps those from the first call on, and the driver
+    /// calls again with later states until this returns true.
+    pub fn share_committed(&mut self, committed: &State) -> bool {
+        let recent = self.recent_entries.get_or_insert_default();
+        let lead = usize::try_from(self.proposer.lead_over(committed)).unwrap_or(usize::MAX);
+        let Some(applied) = recent.len().checked_sub(lead) else { return false };
+        recent.drain(..applied);
+        if recent.iter().flatten().map(|entry| entry.changes.len()).sum::<usize>() > MAX_CHANGES_REPLAYED {
+            return false;
+        }
+        self.scheduler.share_committed(committed.ledger.clone(), recent.iter().flatten());
+        self.recent_entries = None;
+        true
     }
 
     /// Runs agents' commands, then users' commands, and then the scheduler's own work, each for a share of `budget`
@@ -196,6 +213,7 @@ impl<T> Leader<T> {
         }
         // The proposals go first, so that they replicate while the replies are being completed.
         for proposal in self.proposer.pack(batch.decisions) {
+            self.recent_entries.iter_mut().for_each(|recent| recent.push(proposal.entries.clone()));
             emit(TurnOutput::Commit(CommitItem::Proposal(proposal)));
         }
         for reply in batch.at_once {

@@ -7,7 +7,7 @@ use berth_ledger::Span;
 use berth_ledger::work::Budget;
 use berth_planner::TURN_BUDGET;
 use tokio::runtime::Handle;
-use tokio::sync::{broadcast, mpsc, watch};
+use tokio::sync::{mpsc, watch};
 use tokio::time::{sleep, timeout};
 
 use super::handle::{ReplySender, deliver};
@@ -15,7 +15,6 @@ use super::session_links::SessionLinks;
 use crate::clocks::LeaderClock;
 use crate::group::Controller;
 use crate::leader::core::{CommitItem, Leader, MAX_COMMANDS_PER_TURN, Request, TurnOutput};
-use crate::storage::Events;
 
 /// While a proposal is in flight, commands gather for at most this long. Much of a proposal's cost is the same at any
 /// size.
@@ -24,6 +23,8 @@ const MAX_BATCH_DELAY: Duration = Duration::from_millis(5);
 const MAX_TURN_TIME: Duration = Duration::from_millis(50);
 /// The longest that a turn waits for earlier work to be applied. Agents' news must be read while a quorum is slow too.
 const MAX_WAIT_FOR_REPLICAS: Duration = Duration::from_millis(500);
+/// What the view changes becomes its own copy. After this many changes, about 20 MiB, it shares the replica's again.
+const MAX_UNSHARED_CHANGES: usize = 50_000;
 
 pub(super) struct SchedulerLoop {
     pub controller: Arc<Controller>,
@@ -31,7 +32,8 @@ pub(super) struct SchedulerLoop {
     pub agent_requests: mpsc::Receiver<Request<ReplySender>>,
     pub user_requests: mpsc::Receiver<Request<ReplySender>>,
     pub sessions: Arc<SessionLinks>,
-    pub committed: broadcast::Receiver<Events>,
+    /// How many changes it has made since the view last shared the replica's tables.
+    pub unshared_changes: usize,
     /// The loop ends when this closes.
     pub commit_items: mpsc::Sender<CommitItem<ReplySender>>,
     pub clock: watch::Sender<LeaderClock>,
@@ -61,6 +63,7 @@ impl SchedulerLoop {
 
     /// Returns how soon the next turn is due, or `None` if this leadership is over.
     fn take_turn(&mut self) -> Option<Span> {
+        self.share_committed_if_due();
         self.collect_input();
         let began = Instant::now();
         let sample = self.controller.agreed_time()?;
@@ -75,6 +78,7 @@ impl SchedulerLoop {
             TurnOutput::Commit(mut item) => {
                 if let CommitItem::Proposal(proposal) = &mut item {
                     self.proposed += 1;
+                    self.unshared_changes += proposal.entries.iter().map(|entry| entry.changes.len()).sum::<usize>();
                     // Memory is freed fastest by the thread that allocated it.
                     proposal.entries = Vec::new();
                 }
@@ -86,11 +90,17 @@ impl SchedulerLoop {
         (!self.commit_items.is_closed()).then_some(next_turn)
     }
 
+    fn share_committed_if_due(&mut self) {
+        if self.unshared_changes >= MAX_UNSHARED_CHANGES
+            && let Ok(true) =
+                self.controller.replica.read(|committed, _| Ok(self.leader.share_committed(&committed.state)))
+        {
+            self.unshared_changes = 0;
+        }
+    }
+
     /// Takes all that waits, since a channel would keep one user's command behind all of another's.
     fn collect_input(&mut self) {
-        while let Ok(events) = self.committed.try_recv() {
-            self.leader.share_committed(&events.allocations);
-        }
         for requests in [&mut self.agent_requests, &mut self.user_requests] {
             let waiting = requests.len();
             std::iter::from_fn(|| requests.try_recv().ok())

@@ -77,7 +77,7 @@ async fn lead(
         agent_requests,
         user_requests,
         sessions,
-        committed: controller.replica.events(),
+        unshared_changes: 0,
         commit_items: commit_sender,
         clock: clock_sender,
         proposed: 0,

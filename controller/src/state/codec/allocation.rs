@@ -81,7 +81,12 @@ impl TryFrom<store::Placement> for Placement {
 impl From<&Outcome> for store::Outcome {
     fn from(outcome: &Outcome) -> Self {
         let end_state = v1::State::from(State::Ended(outcome.end_state)).into();
-        Self { end_state, reason: outcome.reason.clone(), requeue: outcome.requeue, ordered_in: outcome.ordered_in.0 }
+        Self {
+            end_state,
+            reason: outcome.reason.to_string(),
+            requeue: outcome.requeue,
+            ordered_in: outcome.ordered_in.0,
+        }
     }
 }
 
@@ -93,7 +98,7 @@ impl TryFrom<store::Outcome> for Outcome {
             end_state: required("end_state", stored.end_state().end_state())?,
             requeue: stored.requeue,
             ordered_in: Epoch(stored.ordered_in),
-            reason: stored.reason,
+            reason: stored.reason.into(),
         })
     }
 }

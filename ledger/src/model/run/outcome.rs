@@ -37,7 +37,7 @@ pub enum EndState {
 pub struct Outcome {
     pub end_state: EndState,
     /// Empty if the end state and the exit status say it all.
-    pub reason: String,
+    pub reason: Box<str>,
     /// Its user asked for it to run again once it has stopped.
     pub requeue: bool,
     /// If a person ordered this end, the epoch in which they did. It then overrides what nodes report of earlier
@@ -46,7 +46,7 @@ pub struct Outcome {
 }
 
 impl Outcome {
-    pub fn new(end_state: EndState, reason: impl Into<String>) -> Self {
+    pub fn new(end_state: EndState, reason: impl Into<Box<str>>) -> Self {
         Self { end_state, reason: reason.into(), requeue: false, ordered_in: Epoch::default() }
     }
 }

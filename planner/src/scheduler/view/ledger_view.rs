@@ -170,8 +170,11 @@ impl LedgerView {
         self.now = now;
     }
 
-    pub fn share_committed(&mut self, committed: &Arc<Allocation>) {
-        self.ledger.share_allocation(committed);
+    pub fn share_committed<'a>(&mut self, mut committed: Ledger, mut in_flight: impl Iterator<Item = &'a Entry>) {
+        let mut apply = |entry: &Entry| committed.apply(entry).is_ok();
+        if in_flight.all(&mut apply) && self.pending_entries.iter().all(apply) {
+            self.ledger.share_tables_of(committed);
+        }
     }
 
     pub fn agenda_mut(&mut self) -> &mut Agenda {

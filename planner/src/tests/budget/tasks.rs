@@ -135,10 +135,11 @@ fn a_takeover_surveys_the_queue_in_steps() {
         let cost = load.settle();
         // Its first bookings are made from the queue once others go.
         let &(_, first) = load.ledger().booked_by_start().get_min().unwrap();
-        let queued = load.ledger().queued().len();
+        let queued = load.ledger().allocations_from(AllocationId(0)).filter(|it| it.phase == Phase::Queued).count();
         load.turn(|scheduler, write| scheduler.cancel(write, first, 0)).unwrap();
         load.settle();
-        assert_eq!(load.ledger().queued().len(), queued - 1);
+        let left = load.ledger().allocations_from(AllocationId(0)).filter(|it| it.phase == Phase::Queued).count();
+        assert_eq!(left, queued - 1);
         cost
     });
 }

@@ -24,7 +24,7 @@ fn a_launch_stays_overdue_whether_its_node_is_silent_or_only_stuck() {
         assert_eq!(cluster.state(job), "running");
         change_leader_until(&mut cluster, 25, second(84));
         assert_eq!(cluster.state(job), if is_silent { "releasing" } else { "node_fail" });
-        assert_eq!(cluster.get(job).outcome().unwrap().reason, "node b did not launch it within 1m");
+        assert_eq!(&*cluster.get(job).outcome().unwrap().reason, "node b did not launch it within 1m");
     }
 }
 
