@@ -192,3 +192,19 @@ fn a_hostlist_takes_a_few_bytes_in_the_log() {
     assert!(stored.encoded_len() < 300);
     assert_eq!(Submission::try_from(stored).unwrap(), submission);
 }
+
+#[test]
+fn a_reply_gives_few_nodes_by_name_and_many_as_ranges() {
+    let Change::Submit { submission, .. } = large_array(1) else { unreachable!() };
+    for (count, expected) in [(10, (10, 0)), (4096, (4096, 0)), (100_000, (0, 6))] {
+        let mut submission = Submission::clone(&submission);
+        let resources = Arc::make_mut(&mut submission.request).resources_mut();
+        resources.excluded_nodes = (1..=count).map(|number| format!("n{number}").parse().unwrap()).collect();
+        let record = AllocationRecord::queued(ARRAY, submission.into(), Time::default());
+        let reply = berth_proto::v1::Allocation::describe(&record, &Fleet::default(), Explanation::default());
+        let shown = reply.request.unwrap().resources.unwrap();
+        assert_eq!((shown.excluded_nodes.len(), shown.excluded_ranges.len()), expected);
+        assert!(shown.excluded_nodes.is_sorted());
+        assert_eq!(Resources::try_from(shown).unwrap(), *record.request().resources);
+    }
+}

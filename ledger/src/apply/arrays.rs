@@ -10,6 +10,7 @@ use crate::error::ApplyError;
 use crate::model::allocation::{Allocation, AllocationRecord, ArrayProgress, Phase};
 use crate::model::request::{Dependencies, Submission};
 use crate::model::run::EndState;
+use crate::state::Ledger;
 
 /// Returns the array without the task `index`, and that task as a job of its own with the given `id`.
 pub(super) fn split_array_task(
@@ -29,6 +30,17 @@ pub(super) fn split_array_task(
     options.hold = false;
     let task = AllocationRecord::queued(id, Arc::new(submission), array.submitted);
     Ok((checked_allocation(rest)?, checked_allocation(task)?))
+}
+
+/// An equal submission. If it is a task's, and asks for the same resources as its array, it shares the array's.
+pub(super) fn sharing_with_array(ledger: &Ledger, mut submission: Arc<Submission>) -> Arc<Submission> {
+    let array = submission.request.options.task.and_then(|task| ledger.allocation(task.array));
+    if let Some(shared) =
+        array.map(|array| &array.request().resources).filter(|it| **it == submission.request.resources)
+    {
+        Arc::make_mut(&mut Arc::make_mut(&mut submission).request).resources = shared.clone();
+    }
+    submission
 }
 
 /// Ends the waiting tasks from `first` to `last`, at a cost that depends on their runs and not on their number.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use thin_vec::ThinVec;
 
-use super::arrays::skip_tasks;
+use super::arrays::{sharing_with_array, skip_tasks};
 use super::booking::{book, extend};
 use super::completeness::{checked_allocation, checked_change};
 use super::preemption::move_end;
@@ -49,7 +49,7 @@ pub(super) fn transition(ledger: &Ledger, current: &Allocation, action: &Action)
             next.phase = Phase::Queued;
         }
         (Action::DropPromise, Phase::Queued) if current.is_movable() => next.promise = None,
-        (Action::Amend(new), _) if may_amend(current, new) => next.submission = new.clone(),
+        (Action::Amend(new), _) if may_amend(current, new) => next.submission = sharing_with_array(ledger, new.clone()),
         (Action::WaivePromise(cause), Phase::Queued | Phase::Booked(_)) => {
             let promise = current.promise.ok_or_else(illegal)?;
             if matches!(promise, Promise::StartBy(_)) {
@@ -227,7 +227,7 @@ pub(super) fn requeue_ended(ledger: &Ledger, ended: &Allocation) -> Result<Alloc
     checked_allocation(AllocationRecord {
         phase: Phase::Queued,
         promise: None,
-        submission: submission_for_next_run(ended),
+        submission: sharing_with_array(ledger, submission_for_next_run(ended)),
         ..ended.next_version()
     })
 }

@@ -31,8 +31,12 @@ impl IndexSet {
         set
     }
 
-    pub fn runs(&self) -> impl ExactSizeIterator<Item = (u32, u32)> {
+    pub fn runs(&self) -> impl Iterator<Item = (u32, u32)> {
         self.runs.iter().map(|(&last, &first)| (first, last))
+    }
+
+    pub fn run_count(&self) -> usize {
+        self.runs.len()
     }
 
     /// The runs that reach into `from..=to`, cut to those bounds.

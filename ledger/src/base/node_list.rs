@@ -130,6 +130,7 @@ struct Ranges {
     len: usize,
     /// Tells two long lists apart at once. So the order of lists means nothing, and only serves to look one up.
     hash: u64,
+    bytes: usize,
     ranges: Box<[NameRange]>,
 }
 
@@ -138,7 +139,8 @@ impl NodeList {
         Self((!ranges.is_empty()).then(|| {
             let len = ranges.iter().map(|range| range.count as usize).fold(0, usize::saturating_add);
             let hash = BuildHasherDefault::<DefaultHasher>::new().hash_one(&ranges);
-            Arc::new(Ranges { len, hash, ranges: ranges.into() })
+            let bytes = ranges.iter().map(|range| size_of::<NameRange>() + range.pattern.len()).sum();
+            Arc::new(Ranges { len, hash, bytes, ranges: ranges.into() })
         }))
     }
 
@@ -162,6 +164,11 @@ impl NodeList {
 
     pub fn is_empty(&self) -> bool {
         self.0.is_none()
+    }
+
+    /// Roughly how much memory it takes.
+    pub(crate) fn bytes(&self) -> usize {
+        self.0.as_ref().map_or(0, |shared| shared.bytes)
     }
 
     fn members(&self) -> impl Iterator<Item = Member<&Arc<str>>> {

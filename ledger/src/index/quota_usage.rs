@@ -24,7 +24,7 @@ pub struct QuotaUsage {
     pub bookings_by_size: OrdSet<(u128, AllocationId)>,
     pub gpus: KeptGpus,
     pub pinned: Pinned,
-    /// The size of their scripts, arguments and environments, including those of their steps. An array counts once.
+    /// The size of their scripts, arguments, environments and long lists, and their steps'. An array counts once.
     pub work_bytes: u64,
 }
 
@@ -60,7 +60,7 @@ impl QuotaUsage {
         add_or_subtract(&mut self.waiting_jobs, allocation.waiting_jobs(), present);
         let of_steps: u64 =
             allocation.run().iter().flat_map(|run| &run.steps).map(|step| u64::from(step.work_bytes)).sum();
-        add_or_subtract(&mut self.work_bytes, allocation.own_work_bytes() + of_steps, present);
+        add_or_subtract(&mut self.work_bytes, allocation.counted_bytes() + of_steps, present);
         let booking_count = if is_exact { &mut self.exact_windows } else { &mut self.bookings };
         add_or_subtract(booking_count, is_booked.into(), present);
         let Some(placement) = allocation.charged_placement().filter(|_| allocation.is_live()) else { return };

@@ -41,10 +41,9 @@ pub(crate) fn admit(
         Some(reservation) => check_reservation(context.ledger, &asked.submission.user, reservation)?,
         None => keep_to_open_partitions(context, &mut asked)?,
     }
-    // A live allocation's script is stored and counted already.
-    if !before.is_some_and(AllocationRecord::is_live) {
-        check_script_quota(context, &asked.submission.user, asked.own_work_bytes())?;
-    }
+    // A live allocation is stored and counted already.
+    let counted = before.filter(|before| before.is_live()).map_or(0, AllocationRecord::counted_bytes);
+    check_script_quota(context, &asked.submission.user, asked.counted_bytes().saturating_sub(counted))?;
     match (asked.placement(), before) {
         (Some(longer), Some(before)) => check_extension(context, &asked, longer, before)?,
         (None, Some(before)) => {

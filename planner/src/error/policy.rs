@@ -29,8 +29,9 @@ pub enum PolicyError {
     ExtendsPastDeadline { deadline: Time },
 
     #[error(
-        "the scripts and environments of {user}'s jobs may take {max_mib} MiB (bounds.script_mib_per_user), and take \
-         {used_mib} now; wait for some to end, or submit an array, whose tasks share one"
+        "the scripts, environments and long lists of {user}'s jobs may take {max_mib} MiB \
+         (bounds.script_mib_per_user), and take {used_mib} now; wait for some to end, or submit an array, whose tasks \
+         share them"
     )]
     ScriptQuota { user: UserName, max_mib: u64, used_mib: u64 },
     #[error("it would hold {gpus} GPUs, and {cap}")]

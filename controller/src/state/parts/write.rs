@@ -58,7 +58,7 @@ impl LiveParts {
             let old = before.as_ref().and_then(|before| kind.set_of(before));
             if let Some((part, old)) = parts.iter().find(|part| part.kind() == kind).zip(old) {
                 rows.extend(pages::changed_rows(part, old, set));
-            } else if set.runs().len() > MAX_INLINE_RUNS {
+            } else if set.run_count() > MAX_INLINE_RUNS {
                 rows.extend(pages::changed_rows(parts.push_mut(new_part(kind)), &IndexSet::default(), set));
             }
         }

@@ -29,4 +29,10 @@ impl AllocationRecord {
     pub fn own_work_bytes(&self) -> u64 {
         if self.request().options.task.is_some() { 0 } else { self.submission.work_bytes.into() }
     }
+
+    /// What it counts for against the bound on its user's scripts: its own work, and its request's long lists.
+    pub fn counted_bytes(&self) -> u64 {
+        let request = self.request();
+        self.own_work_bytes() + if request.options.task.is_some() { 0 } else { request.long_list_bytes() }
+    }
 }

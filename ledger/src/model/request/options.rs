@@ -147,7 +147,7 @@ impl JobOptions {
     /// Checks the options against this release's limits, and against each other. It is for admission.
     pub fn validate(&self) -> Result<(), InvalidOptions> {
         let (tasks, runs, last) = self.array.as_ref().map_or((1, 1, 0), |array| {
-            (array.indices.len(), array.indices.runs().len(), array.indices.last().unwrap_or(0))
+            (array.indices.len(), array.indices.run_count(), array.indices.last().unwrap_or(0))
         });
         for (what, found, min, max) in [
             ("the number of dependencies", self.dependencies.items.len() as u64, 0, Self::MAX_DEPENDENCIES as u64),

@@ -3,6 +3,8 @@
 use std::sync::Arc;
 
 use super::error::{InvalidRequest, MAX_START_AHEAD};
+use super::layout::Distribution;
+use super::nested::Constraint;
 use super::options::JobOptions;
 use super::resources::Resources;
 use crate::base::{START_TOLERANCE, Span, Time};
@@ -46,6 +48,20 @@ pub struct Request {
 }
 
 impl Request {
+    /// Roughly how much memory its lists take, beyond what any ordinary request's do.
+    pub fn long_list_bytes(&self) -> u64 {
+        const ORDINARY_BYTES: usize = 4096;
+        const BYTES_PER_ITEM: usize = 64;
+        let (resources, options) = (&self.resources, &self.options);
+        let listed = if let Distribution::Arbitrary(list) = &resources.layout.distribution { list.bytes() } else { 0 };
+        let constraint = resources.nested.as_ref().and_then(|nested| nested.constraint.as_ref());
+        let nodes = resources.named_nodes.bytes() + resources.excluded_nodes.bytes() + listed;
+        let items = options.dependencies.items.len()
+            + options.array.as_ref().map_or(0, |array| array.indices.run_count())
+            + resources.feature_choices.iter().map(Vec::len).sum::<usize>();
+        (nodes + constraint.map_or(0, Constraint::bytes) + items * BYTES_PER_ITEM).saturating_sub(ORDINARY_BYTES) as u64
+    }
+
     pub fn resources_mut(&mut self) -> &mut Resources {
         Arc::make_mut(&mut self.resources)
     }

@@ -1,6 +1,8 @@
 //! Large arrays and long chains of dependencies cost no more than they must. These scenarios skip the audit of each
 //! entry, which reads all of the history.
 
+use std::sync::Arc;
+
 use berth_ledger::work::Meter;
 use berth_ledger::*;
 
@@ -114,4 +116,45 @@ fn a_write_reaches_all_of_many_tasks_a_slice_at_a_time() {
     assert_eq!(cluster.write_to_end(|scheduler, write| scheduler.cancel(write, array, 0)), 3);
     assert!(all(&cluster, |task| !task.is_live()));
     assert_eq!(cluster.state(array), "cancelled");
+}
+
+#[test]
+fn long_lists_count_toward_the_bound_on_scripts_once_for_an_array() {
+    let mut cluster = cluster();
+    cluster.set_policy("bounds.script_mib_per_user = 1");
+    let (sparse, small) = ("-g1 -a 0-19999:2%2", cluster.job("--hold"));
+    cluster.job(sparse);
+    assert_says(cluster.refusal(sparse), "bounds.script_mib_per_user");
+    let many = format!("-d afterany{}", format!(":{small}").repeat(1000));
+    (0..7).for_each(|_| _ = cluster.job(&many));
+    let last = cluster.job("--hold");
+    assert_says(cluster.update(last, &many).unwrap_err(), "bounds.script_mib_per_user");
+}
+
+#[test]
+fn tasks_share_their_arrays_resources_also_after_an_update_and_a_requeue() {
+    let mut cluster = cluster();
+    let array = cluster.job("-g1 -a 0-2");
+    cluster.update(array, "-g1 -c2 -a 0-2").unwrap();
+    let [second, third] = [1, 2].map(|index| cluster.task(array, index).unwrap());
+    cluster.cancel(third);
+    cluster.requeue(third);
+    let resources = |id| cluster.scheduler.ledger().live(id).unwrap().request().resources.clone();
+    assert!([second, third].into_iter().all(|task| Arc::ptr_eq(&resources(task), &resources(array))));
+}
+
+#[test]
+fn the_view_shares_what_is_committed_and_keeps_what_is_in_flight() {
+    let mut cluster = cluster();
+    let mut committed = cluster.scheduler.ledger().clone();
+    let ids = [(); 3].map(|()| {
+        let write = cluster.write();
+        cluster.scheduler.submit(&write, draft(Kind::StreamedJob, "--hold")).unwrap().allocation.unwrap()
+    });
+    let entries = cluster.scheduler.take_entries();
+    committed.apply(&entries[0]).unwrap();
+    cluster.scheduler.share_committed(committed.clone(), entries[1..].iter());
+    let view = cluster.scheduler.ledger();
+    assert!(Arc::ptr_eq(view.live(ids[0]).unwrap(), committed.live(ids[0]).unwrap()));
+    assert!(view.allocations_from(ids[0]).map(|job| job.id).eq(ids));
 }

@@ -55,6 +55,12 @@ impl Constraint {
         }
     }
 
+    /// Roughly how much memory it takes.
+    pub(crate) fn bytes(&self) -> usize {
+        let own = if let Self::Hosts(names) = self { names.bytes() } else { 0 };
+        size_of::<Self>() + own + self.operands().iter().map(Self::bytes).sum::<usize>()
+    }
+
     pub fn uses_ranks(&self) -> bool {
         matches!(self, Self::Ranks(_)) || self.operands().iter().any(Self::uses_ranks)
     }
