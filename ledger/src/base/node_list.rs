@@ -9,6 +9,7 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 
 use super::names::{InvalidName, Name, NodeName};
+use crate::work::{self, Work};
 
 /// As many as always fit in a `u64`. Any earlier digits of a name stay in its pattern.
 const MAX_DIGITS: usize = 18;
@@ -176,10 +177,11 @@ impl NodeList {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = NodeName> {
-        self.members().map(|member| member.name())
+        self.members().map(|member| member.name()).inspect(|_| work::count(Work::Lookup, 1))
     }
 
     fn sorted_members(&self) -> Vec<Member<&Arc<str>>> {
+        work::count(Work::Hold, self.len());
         let mut sorted = Vec::from_iter(self.members());
         sorted.sort();
         sorted

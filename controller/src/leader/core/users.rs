@@ -180,8 +180,10 @@ impl UserCommand {
     /// Also returns the script or command line that must be stored with the command's entry.
     pub(super) fn execute(self, scheduler: &mut Scheduler) -> (Result<Outcome, SchedulerError>, Option<v1::Work>) {
         let mut work_to_store = None;
-        let may_name_array =
-            matches!(self, Self::Update { .. } | Self::Hold { .. } | Self::Release { .. } | Self::Cancel { .. });
+        let may_name_array = matches!(
+            self,
+            Self::Update { .. } | Self::Hold { .. } | Self::Release { .. } | Self::Cancel { .. } | Self::Requeue { .. }
+        );
         let again = may_name_array.then(|| Box::new(self.clone()));
         let result = match self {
             Self::Submit { write, draft, work, ended } => {
@@ -234,7 +236,7 @@ impl UserCommand {
         };
         match (result, again) {
             (Err(SchedulerError::Unfinished(UnfinishedError::MoreTasks(_))), Some(again)) => {
-                (Ok(Outcome::Unfinished(again)), None)
+                (Ok(Outcome::Unfinished(again)), work_to_store)
             }
             (result, _) => (result, work_to_store),
         }

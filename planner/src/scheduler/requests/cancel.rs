@@ -58,13 +58,13 @@ fn cancel_slice(
     transaction: &mut Transaction,
     sessions: &NodeSessions,
     write: &WriteContext,
-    Slice { named, mut tasks, .. }: Slice,
+    &mut Slice { named, ref mut tasks, .. }: &mut Slice,
 ) -> Result<(), SchedulerError> {
     if tasks.is_empty() {
         return named.map_or(Ok(()), |id| cancel_one(transaction, sessions, write, id));
     }
     tasks.sort_by_key(|&id| (transaction.ledger().allocation(id).is_some_and(|task| task.run().is_some()), id));
-    for task in tasks {
+    for &task in &*tasks {
         find_manageable(transaction.ledger(), write, task)?;
         apply_known_result(transaction, sessions, task)?;
         if transaction.ledger().live(task)?.is_live() {

@@ -54,8 +54,8 @@ pub fn release(
     view.agenda_mut().schedule_report_checks([id]);
     write_in_slices(view, write, id, |transaction, slice| {
         let allocation = find_manageable(transaction.ledger(), write, id)?;
-        let held = jobs_to_unhold(transaction, write, &slice)?;
-        if held.is_empty() && slice.is_whole {
+        let held = jobs_to_unhold(transaction, write, slice)?;
+        if held.is_empty() && slice.is_whole() {
             release_reservation(transaction, sessions, write, &allocation)?;
         } else {
             check_runs_are_known(transaction.ledger(), sessions, id, &held)?;
@@ -81,7 +81,7 @@ fn jobs_to_unhold(
         }
     }
     match first_forbidden {
-        Some(job) if allowed.is_empty() && (slice.is_whole || slice.named == Some(job)) => {
+        Some(job) if allowed.is_empty() && (slice.is_whole() || slice.named == Some(job)) => {
             Err(PolicyError::HeldByOperator(display_id(ledger, job)))
         }
         _ => Ok(allowed),

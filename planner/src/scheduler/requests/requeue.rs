@@ -10,9 +10,10 @@ use berth_ledger::{
 use super::dependencies::load_dependency_targets;
 use super::hold::put_on_hold;
 use super::permissions::ordered_outcome;
+use super::slices::{slice_budget, write_resuming};
 use crate::admission::{admit, request_mut};
 use crate::error::{RequeueError, SchedulerError, StateError, UnfinishedError};
-use crate::scheduler::idempotency::{WriteContext, WriteResult, write_once};
+use crate::scheduler::idempotency::{WriteContext, WriteResult};
 use crate::scheduler::lifecycle::after_restore::check_runs_are_known;
 use crate::scheduler::lifecycle::{give_up_on_silent_nodes, plan_context};
 use crate::scheduler::sessions::NodeSessions;
@@ -42,8 +43,16 @@ pub fn requeue(
 ) -> Result<WriteResult, SchedulerError> {
     view.agenda_mut().schedule_report_checks([id]);
     view.agenda_mut().note_request_ready();
-    write_once(view, write, |transaction| {
-        for job in &input.jobs {
+    write_resuming(view, write, id, |transaction, resumed| {
+        // If the array has ended since the last slice, what was read of it is out of date.
+        if resumed.is_some() && transaction.ledger().allocation(id).is_none() {
+            return Err(UnfinishedError::JustEnding(id).into());
+        }
+        let (budget, first) = (slice_budget(), resumed.unwrap_or(0));
+        for (position, job) in (0..).zip(&input.jobs).skip(first as usize) {
+            if position > first && budget.is_spent() {
+                return Ok(Some(position));
+            }
             let job = current_record(transaction.ledger(), job)?;
             write.check_may_manage(&job)?;
             check_runs_are_known(transaction.ledger(), sessions, job.id, &[job.id].into())?;
@@ -58,7 +67,7 @@ pub fn requeue(
                 give_up_on_silent_nodes(transaction, sessions, job.id)?;
             }
         }
-        Ok(WriteResult::of(id))
+        Ok(None)
     })
 }
 

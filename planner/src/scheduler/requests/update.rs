@@ -9,7 +9,7 @@ use berth_ledger::{
 
 use super::dependencies::load_dependency_targets;
 use super::permissions::{check_may_set_nice, find_manageable};
-use super::slices::write_in_slices;
+use super::slices::{slice_budget, write_in_slices};
 use crate::admission::{SubmissionDraft, admit, check_booking_limits, check_options_suit_kind};
 use crate::error::{Immovable, SchedulerError, StateError};
 use crate::placement::PlanContext;
@@ -34,9 +34,13 @@ pub fn update(
 
     let result = write_in_slices(view, write, id, |transaction, slice| {
         let array = find_manageable(transaction.ledger(), write, id)?.request().options.array.clone();
-        let (mut circles, mut last_change) = (CircleSearch::default(), None);
+        let (budget, mut circles, mut last_change) = (slice_budget(), CircleSearch::default(), None);
         for id in slice.waiting(transaction) {
             let old = transaction.ledger().live(id)?.clone();
+            if let Some(task) = old.request().options.task.filter(|_| last_change.is_some() && budget.is_spent()) {
+                slice.next = Some(task.index);
+                break;
+            }
             // A task is shown to `change` as its array, so that a change of the throttle is valid for it too. Most
             // tasks then look alike, and share one change.
             let mut shown = Submission::clone(&old.submission);

@@ -27,7 +27,7 @@ pub struct LedgerView {
     notices: Vec<String>,
     /// Through all allocations, since a new leader has yet to index them or the partitions have changed.
     survey: Sweep<AllocationId>,
-    /// For each write that has reached only some of an array's tasks: the index at which it goes on.
+    /// For each write that has reached only some of an array's tasks: where it goes on.
     unfinished_writes: BTreeMap<(AllocationId, KeyDigest), u32>,
     derived: Derived,
 }

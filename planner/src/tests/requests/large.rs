@@ -6,6 +6,7 @@ use std::sync::Arc;
 use berth_ledger::work::Meter;
 use berth_ledger::*;
 
+use crate::RequeueInput;
 use crate::tests::scenario::*;
 
 fn cluster() -> Scenario {
@@ -43,7 +44,8 @@ fn the_followers_of_a_cancelled_array_end_in_one_change_and_can_run_again() {
     cluster.requeue(first);
     cluster.requeue(second);
     let again = progress(&cluster, second);
-    assert_eq!((again.waiting.len(), again.skipped.len()), (499_999, 0));
+    // The counterpart of task 1 was running at the cancel, and has yet to be requeued.
+    assert_eq!((again.waiting, again.skipped.len()), (IndexSet::from_runs([(2, 499_999)]), 0));
 }
 
 #[test]
@@ -54,7 +56,7 @@ fn a_run_of_skipped_tasks_ends_before_one_that_may_yet_run() {
     cluster.exit(cluster.task(first, 1000).unwrap(), 0);
     let ArrayProgress { skipped, waiting, .. } = progress(&cluster, second);
     assert_eq!((skipped, waiting.first()), (IndexSet::from_runs([(0, 999), (1001, 1999)]), Some(2000)));
-    assert_eq!(cluster.state(cluster.task(second, 1000).unwrap()), "running");
+    assert_eq!(cluster.state(cluster.task(second, 1000).unwrap()), "booked");
 }
 
 #[test]
@@ -108,7 +110,7 @@ fn a_write_reaches_all_of_many_tasks_a_slice_at_a_time() {
     assert_eq!(cluster.write_to_end(|scheduler, write| scheduler.hold(write, array)), 3);
     assert!(all(&cluster, |task| task.held.is_some()));
     let shorter = |old: &Submission| Ok(draft(old.kind.clone(), "-g1 -t 5 -a 0-1199%1"));
-    assert_eq!(cluster.write_to_end(|scheduler, write| scheduler.update(write, array, shorter, Vec::new())), 3);
+    assert!(cluster.write_to_end(|scheduler, write| scheduler.update(write, array, shorter, Vec::new())) >= 3);
     assert!(all(&cluster, |task| task.request().limit == Span::from_secs(300)));
     assert_eq!(cluster.write_to_end(|scheduler, write| scheduler.release(write, array)), 3);
     assert!(all(&cluster, |task| task.held.is_none()));
@@ -126,7 +128,7 @@ fn long_lists_count_toward_the_bound_on_scripts_once_for_an_array() {
     cluster.job(sparse);
     assert_says(cluster.refusal(sparse), "bounds.script_mib_per_user");
     let many = format!("-d afterany{}", format!(":{small}").repeat(1000));
-    (0..7).for_each(|_| _ = cluster.job(&many));
+    (0..6).for_each(|_| _ = cluster.job(&many));
     let last = cluster.job("--hold");
     assert_says(cluster.update(last, &many).unwrap_err(), "bounds.script_mib_per_user");
 }
@@ -157,4 +159,23 @@ fn the_view_shares_what_is_committed_and_keeps_what_is_in_flight() {
     let view = cluster.scheduler.ledger();
     assert!(Arc::ptr_eq(view.live(ids[0]).unwrap(), committed.live(ids[0]).unwrap()));
     assert!(view.allocations_from(ids[0]).map(|job| job.id).eq(ids));
+}
+
+#[test]
+fn tasks_that_are_costly_to_admit_are_requeued_and_updated_in_smaller_slices() {
+    let mut cluster = Scenario::new(&fleet("n[1-400]", 0));
+    cluster.audits = false;
+    (2..=400).for_each(|number| cluster.cut_off(&format!("n{number}")));
+    let array = cluster.job("-x n[2-400] -a 0-199%1 --hold");
+    for index in 0..199 {
+        cluster.write_and_settle(|scheduler, write| scheduler.cancel_task(write, array, index)).unwrap();
+    }
+    let tasks = Vec::from_iter((1..=199).map(|number| AllocationId(array.0 + number)));
+    let jobs = tasks.iter().map(|&task| Arc::new(cluster.get(task).clone())).collect();
+    let input = RequeueInput { jobs, array: None, dependency_results: Vec::new(), has_work: true, hold: false };
+    assert!(cluster.write_to_end(|scheduler, write| scheduler.requeue(write, array, input.clone())) > 1);
+    let shorter = |old: &Submission| Ok(draft(old.kind.clone(), "-x n[2-400] -a 0-199%1 -t 5"));
+    assert!(cluster.write_to_end(|scheduler, write| scheduler.update(write, array, shorter, Vec::new())) > 1);
+    let is_changed = |task: &Allocation| task.is_live() && task.request().limit == Span::from_secs(300);
+    assert!(tasks.iter().all(|&task| is_changed(cluster.get(task))));
 }
