@@ -118,7 +118,10 @@ impl Ledger {
         let Self { insides, allocations, indexes, fleet, .. } = self;
         let share = allocations.get(id).and_then(|reservation| reservation.placement()?.shares.on(node));
         let Some((share, kept)) = share.zip(insides.get_mut(&id)) else { return };
-        let jobs = indexes.inside_on(node, true).chain(indexes.inside_on(node, false)).filter_map(|job| Some(&**allocations.get(job)?));
+        let jobs = indexes
+            .inside_on(node, true)
+            .chain(indexes.inside_on(node, false))
+            .filter_map(|job| Some(&**allocations.get(job)?));
         kept.edit(|inside| inside.put_share(fleet, share, jobs.filter(|job| job.request().options.within == Some(id))));
     }
 

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use berth_ledger::{
-    Allocation, AllocationId, AllocationRecord, Claims, Epoch, GpuAmount, JobHold, Kind, Outcome, Phase,
-    Placement, Promise, Run, Span, State, Step, Submission, Time, Window,
+    Allocation, AllocationId, AllocationRecord, Claims, Epoch, GpuAmount, JobHold, Kind, Outcome, Phase, Placement,
+    Promise, Run, Span, State, Step, Submission, Time, Window,
 };
 use berth_proto::convert::{InvalidMessage, decode_each, required, stored_name};
 use berth_proto::v1;

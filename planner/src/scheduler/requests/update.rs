@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use berth_ledger::{
-    Action, Allocation, AllocationId, AllocationRecord, Array, Circle, CircleSearch, DependencyResult, JobOptions, Ledger, MoveCause, Phase,
-    Placement, Request, Start, Submission, Time, TimeLimit, Transaction,
+    Action, Allocation, AllocationId, AllocationRecord, Array, Circle, CircleSearch, DependencyResult, JobOptions,
+    Ledger, MoveCause, Phase, Placement, Request, Start, Submission, Time, TimeLimit, Transaction,
 };
 
 use super::dependencies::load_dependency_targets;
