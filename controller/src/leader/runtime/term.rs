@@ -31,12 +31,15 @@ type Term = CommittedLeaderIdOf<Types>;
 
 /// Publishes each leadership in `current` for as long as it lasts.
 pub async fn keep_leading(controller: Arc<Controller>, current: watch::Sender<Option<Arc<Leadership>>>) {
-    let mut metrics = controller.raft.server_metrics();
+    let (mut metrics, mut full_metrics) = (controller.raft.server_metrics(), controller.raft.metrics());
     let mut fitness = controller.integrity.fitness();
     loop {
         let _ = fitness.wait_for(|&fitness| fitness == Fitness::Fit).await;
         let Ok(elected) = controller.raft.as_leader() else {
-            let _ = timeout(Duration::from_secs(1), metrics.changed()).await;
+            // `as_leader` reads the full metrics, which Raft publishes just after these. They change with every entry,
+            // so a follower does not wait for them.
+            let is_elected = metrics.borrow_watched().state.is_leader();
+            let _ = if is_elected { full_metrics.changed().await } else { metrics.changed().await };
             continue;
         };
         let Err(reason) = lead(&controller, elected.to_committed_leader_id(), &current).await;
