@@ -90,6 +90,9 @@ impl Integrity {
             return Err(Status::unavailable(format!("the data folder of controller {sender} has gone backwards")));
         }
         self.reachability.note_peer_report(sender, header.cannot_dial_target);
+        if message == MessageKind::Answer {
+            self.reachability.note_answer(sender);
+        }
         if let Some(theirs) = header.applied {
             self.check_against(theirs);
         }

@@ -31,6 +31,11 @@ impl Reachability {
         self.records().last_calls.insert(caller, Instant::now());
     }
 
+    /// Any answer shows that the member can be dialled, so a move takes effect without waiting for the next poll.
+    pub(super) fn note_answer(&self, member: u64) {
+        self.records().failures.remove(&member);
+    }
+
     pub fn note_poll(&self, unanswered: Vec<u64>) {
         let mut records = self.records();
         let still_calls = |member: &u64| records.last_calls.get(member).is_some_and(|at| at.elapsed() < CALL_TTL);
