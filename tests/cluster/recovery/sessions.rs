@@ -2,30 +2,8 @@
 
 use nix::sys::signal::Signal;
 
-use crate::harness::{Cluster, Daemon, eventually, fleet, http, wait_for};
-
-const CONNECTED: &str = "following the controller at ";
-const LEFT: &str = "left the controller";
-
-/// The controller that holds the agent's session, by the agent's log.
-fn holder(cluster: &Cluster, agent: usize) -> Option<usize> {
-    let log = cluster.agents[agent].log();
-    let (_, rest) = log.rsplit_once(CONNECTED).filter(|(_, rest)| !rest.contains(LEFT))?;
-    cluster.addresses().iter().position(|address| rest.starts_with(address))
-}
-
-/// Returns the leader, and the follower that holds each agent's session.
-fn await_agents_on_followers(cluster: &Cluster) -> (usize, Vec<usize>) {
-    wait_for("every agent is on a follower", || {
-        let leader = cluster.leader();
-        let holders = (0..cluster.agents.len()).map(|agent| holder(cluster, agent).filter(|&held| held != leader));
-        Some((leader, holders.collect::<Option<_>>()?))
-    })
-}
-
-fn sessions_opened(cluster: &Cluster) -> Vec<usize> {
-    cluster.agents.iter().map(|agent| agent.log().matches(CONNECTED).count()).collect()
-}
+use crate::harness::{Cluster, Daemon, eventually, fleet, http};
+use crate::support::sessions::{await_agents_on_followers, holder, sessions_opened};
 
 fn assert_none_was_silent(cluster: &Cluster) {
     assert!(!cluster.controllers.iter().any(|controller| controller.log().contains("is silent")));

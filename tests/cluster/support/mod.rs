@@ -5,6 +5,7 @@ pub mod files;
 pub mod host_faults;
 pub mod prerequisites;
 pub mod real_node;
+pub mod sessions;
 pub mod slurm;
 pub mod stop_flag;
 pub mod terminal;

@@ -17,6 +17,7 @@ use tonic::Streaming;
 use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity};
 
 use crate::harness::{Cluster, Daemon, eventually, fleet, wait_for};
+use crate::support::sessions::await_agents_on_followers;
 
 const CALLERS_PER_CONTROLLER: u64 = 150;
 const CALLS_EACH: u64 = 10_000;
@@ -92,8 +93,7 @@ fn terms(cluster: &Cluster) -> Vec<Value> {
 fn a_flood_and_stalled_watchers_start_no_election_and_cost_no_agent_its_session() {
     let mut cluster = Cluster::empty();
     for _ in 0..3 {
-        // The timers are long, so that load from other tests starts no election. An agent also leaves a leader after 3
-        // s.
+        // The timers are long, so that load from other tests starts no election.
         let file = format!("{}.toml", cluster.add_controller().name);
         let settings = cluster.read(&file);
         let timers = "heartbeat_ms = 500\nelection_min_ms = 1400\nelection_max_ms = 1600\n";
@@ -101,6 +101,7 @@ fn a_flood_and_stalled_watchers_start_no_election_and_cost_no_agent_its_session(
     }
     cluster.controllers.iter_mut().for_each(Daemon::start);
     cluster.init_with_fleet(&fleet(2, 0));
+    await_agents_on_followers(&cluster);
     let sessions = || Vec::from_iter(cluster.agents.iter().map(|agent| agent.log().matches("left the").count()));
     let before = (terms(&cluster), sessions());
 
@@ -113,7 +114,7 @@ fn a_flood_and_stalled_watchers_start_no_election_and_cost_no_agent_its_session(
     assert_eq!((terms(&cluster), sessions()), before);
 }
 
-/// The median and the longest time that the leader takes to answer a heartbeat, over 10 s.
+/// The median and the longest time that a follower takes to answer a heartbeat, over 10 s.
 async fn heartbeat_times(cluster: &Cluster, agent: &Credentials, incarnation: u64) -> [Duration; 2] {
     let cores = vec![v1::Core { socket: 0, numa: None, cpus: vec![0] }];
     let hardware = Some(v1::Hardware { name: "probe".into(), cores, boards: 1, memory_mib: 1, ..Default::default() });
@@ -123,7 +124,7 @@ async fn heartbeat_times(cluster: &Cluster, agent: &Credentials, incarnation: u6
     beats
         .send(v1::Heartbeat { sequence: 1, inventory, report: Some(Default::default()), ..Default::default() })
         .unwrap();
-    let mut stub = AgentsClient::new(cluster.dial(cluster.leader(), agent));
+    let mut stub = AgentsClient::new(cluster.dial((cluster.leader() + 1) % 3, agent));
     let mut replies = stub.session(UnboundedReceiverStream::new(queue)).await.unwrap().into_inner();
     replies.message().await.unwrap();
     let mut times = Vec::new();
