@@ -1,10 +1,11 @@
 //! Shows each committed entry to every check, and compares the replicas with what was decided.
 
-use berth_ledger::{AllocationId, Change, ClockState, Entry, Node, Payer};
+use berth_ledger::{Allocation, AllocationId, Change, ClockState, Entry, Kind, Node, Payer};
+use berth_planner::NodeOperation;
 
 use super::checker::Checker;
 use super::violation::Violation;
-use crate::call::{Call, USERS};
+use crate::call::{Call, Op, USERS};
 use crate::group::Replica;
 use crate::stats::Seen;
 use crate::time::Millis;
@@ -37,7 +38,7 @@ impl Checker {
             self.check_array(&diff.after);
             self.check_victim(diff, entry);
             self.check_reservation(diff, calls);
-            self.follow_attempt(diff, entry, asked.is_some());
+            self.follow_attempt(diff, entry, asked.is_some() || is_ended_by_resume(&diff.after, calls));
         }
         self.note_unopposed();
     }
@@ -97,4 +98,12 @@ impl Checker {
             );
         }
     }
+}
+
+/// A resume ends the maintenance that is under way on its node, and records its key only in a later entry.
+fn is_ended_by_resume(allocation: &Allocation, calls: &[Call]) -> bool {
+    let is_on = |node| allocation.placement().is_some_and(|placement| placement.share_index(node).is_some());
+    let mut unanswered = calls.iter().filter(|call| call.answer.is_none());
+    allocation.submission.kind == Kind::Maintenance
+        && unanswered.any(|call| matches!(&call.op, Op::Maintain(node, NodeOperation::Resume { .. }) if is_on(node)))
 }
