@@ -60,7 +60,11 @@ impl World {
         let mut outputs = Vec::new();
         let (meter, budget) = (Meter::start(), if self.setup.budget_ignored { u64::MAX } else { self.turn_budget });
         let sleep = leader.core.take_turn(sample, budget, || self.rng.u8(..4) > 0, |output| outputs.push(output));
-        self.checker.check_turn(meter.spent(), self.turn_budget);
+        let entries = outputs.iter().flat_map(|output| match output {
+            TurnOutput::Commit(CommitItem::Proposal(packed)) => &packed.entries[..],
+            _ => &[],
+        });
+        self.checker.check_turn(meter.spent(), self.turn_budget, entries);
         let sleep = if leader.inbox.is_empty() { sleep.millis().max(1) } else { 1 };
         self.schedule_turn(number, self.now + sleep);
 
